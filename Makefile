@@ -1,0 +1,36 @@
+# Every target sets up what it needs in .venv. `make test PYTHON=/path/to/python` chooses the
+# interpreter that builds it, and ARGS goes to pytest or to the benchmark.
+
+PYTHON ?= python3 python3.14 python3.13 python3.12 python
+WORKERS ?= $(shell $(BIN)/python -c 'import os; print(min(max(os.cpu_count() or 2, 2), 8))')
+BIN := .venv/bin
+
+is_recent = $(1) -c 'import sys; sys.exit(sys.version_info < (3, 12))' >/dev/null 2>&1
+recent_python = $(shell for p in $(PYTHON); do $(call is_recent,$$p) && echo $$p && break; done)
+too_old = jaxprml needs Python 3.12 or newer: install it, or name it with PYTHON=/path/to/python
+
+.PHONY: demo test lint bench
+.PRECIOUS: .venv/installed-%
+
+demo: .venv/installed-demo
+	@$(BIN)/python examples/demo.py
+
+# A file's tests stay on one worker, since they share compiled programs.
+test: .venv/installed-test
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-demo
+	@$(BIN)/python -m bench $(ARGS)
+
+# The stem names an extra of pyproject.toml.
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	$(or $(recent_python),$(error $(too_old))) -m venv .venv
