@@ -1,18 +1,21 @@
 """What a basis is."""
 
-from typing import Self
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml.pytree import Module
+from jaxprml.pytree import Module, is_traced
 
 
 class Basis(Module):
     """A map from D inputs to M basis functions, none of which is the constant.
 
-    A subclass declares its hyperparameters as fields and defines `features`.
+    A subclass declares its hyperparameters as fields and defines `features`. To set a field from
+    the training rows, it gives the field the default `None` and defines `place` as well.
 
     >>> class Waves(jp.bases.Basis):
     ...     frequency: float
@@ -20,6 +23,8 @@ class Basis(Module):
     ...         return jnp.hstack([jnp.sin(self.frequency * x), jnp.cos(self.frequency * x)])
     >>> Waves(2.0).size(3)
     6
+    >>> print(Waves(2.0)([0]))
+    [[0. 1.]]
     """
 
     def features(self, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
@@ -32,10 +37,77 @@ class Basis(Module):
 
     def size(self, num_inputs: int) -> int:
         """M, the number of basis functions on `num_inputs` inputs."""
-        x = jax.ShapeDtypeStruct((2, num_inputs), jnp.result_type(float))
-        design = jax.eval_shape(lambda x: self.place(x, jnp.ones_like(x[:, 0])).features(x), x)
-        return int(design.shape[1])
+
+        def trial() -> Array:
+            x = jnp.ones((2, num_inputs))
+            return design(self if self.is_placed else self.place(x, jnp.ones(2)), x)
+
+        return int(jax.eval_shape(trial).shape[1])
 
     def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         """A name for each basis function, given the names of the inputs."""
         return tuple(f"{type(self).__name__.lower()}{j}" for j in range(self.size(len(inputs))))
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether no field is left to place, so that the training rows change no feature."""
+        return not _unplaced_fields(self)
+
+    def __call__(self, x: Any) -> Float[Array, "N M"]:
+        """The design matrix at `x`, an array or list of shape (N,) or (N, D)."""
+        require_placed(self)
+        name = type(self).__name__
+        x = jnp.asarray(x) if is_traced(x) else np.asarray(x)
+        if x.ndim not in (1, 2):
+            raise ValueError(f"{name} needs x of shape (N,) or (N, D), not {x.shape}.")
+        if x.dtype.kind in "biu":
+            x = x.astype(float)
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            raise TypeError(f"{name} needs x to hold real numbers, not {x.dtype}.")
+        return design(self, jnp.asarray(x[:, None] if x.ndim == 1 else x))
+
+
+def design(basis: Basis, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
+    """`basis.features(x)`, checked and in the dtype of `x`, since it may be a user's code."""
+    return as_design(basis, basis.features(x), x)
+
+
+def as_design(basis: Basis, result: Any, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
+    """What `basis` returned for `x`, as a matrix. A vector is one column."""
+    is_array = isinstance(result, jax.Array | np.ndarray)
+    if not is_array or result.ndim not in (1, 2) or len(result) != len(x):
+        found = f"shape {result.shape}" if is_array else f"a {type(result).__name__}"
+        raise ValueError(
+            f"{type(basis).__name__} must return an array of shape (N, M), but for x of shape "
+            f"{x.shape} it returned {found}. Keep one row per row of x, and join the basis "
+            "functions with jnp.column_stack."
+        )
+    if jnp.iscomplexobj(result):
+        raise TypeError(
+            f"{type(basis).__name__} returned complex features. Return the real and imaginary "
+            "parts as separate columns."
+        )
+    return jnp.asarray(result[:, None] if result.ndim == 1 else result, x.dtype)
+
+
+def require_placed(basis: Basis) -> None:
+    """Refuse a basis that still has fields to place."""
+    if fields := _unplaced_fields(basis):
+        raise ValueError(
+            f"{type(basis).__name__} is not placed: it lacks {' and '.join(fields)}. Give every "
+            "field a value, call place(x, weights), or use fit.features(x) of a fitted model."
+        )
+
+
+def _unplaced_fields(basis: Basis) -> list[str]:
+    if type(basis).place is Basis.place:
+        return []  # Nothing would fill a None, so it is a value like any other.
+
+    def is_unplaced(value: Any) -> bool:
+        parts = jax.tree.leaves(value, is_leaf=lambda v: v is None or isinstance(v, Basis))
+        return any(
+            part is None or (isinstance(part, Basis) and not part.is_placed) for part in parts
+        )
+
+    dynamic = [f.name for f in dataclasses.fields(basis) if not f.metadata.get("static")]
+    return [name for name in dynamic if is_unplaced(getattr(basis, name))]
