@@ -1,0 +1,108 @@
+"""Small tools for writing numerical code that survives `jit`, `vmap` and `grad`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+# Bytes of temporaries that the lanes of one batch may hold together.
+MEMORY_BUDGET = 256 * 2**20
+
+
+def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Trace `function` with full-precision matrix products, since GPUs default to TF32."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def epsilon(array: Any) -> float:
+    """The relative rounding error of `array`'s dtype."""
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def ratio(numerator: Any, denominator: Array) -> Array:
+    """A quotient that is 0, with finite derivatives, where the denominator is 0."""
+    nonzero = denominator != 0
+    return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
+
+
+def cast[T](tree: T, dtype: Any) -> T:
+    """`tree` with its floating-point leaves in `dtype`."""
+
+    def convert(leaf: Any) -> Any:
+        floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, dtype) if floating else leaf
+
+    return jax.tree.map(convert, tree)  # type: ignore[no-any-return]
+
+
+def select[T](condition: Any, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)  # type: ignore[no-any-return]
+
+
+def when[T](condition: Array, update: Callable[[T], T], value: T) -> T:
+    """`update(value)` if `condition`, else `value`.
+
+    A loop of zero or one turns: under `vmap` it runs only if some lane needs it, whereas
+    `lax.cond` would always run both branches.
+    """
+    return lax.while_loop(lambda s: s[0], lambda s: (False, update(s[1])), (condition, value))[1]
+
+
+def partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp` in those leaves alone whose tangents are not symbolic zeros."""
+    leaves, structure = jax.tree.flatten(primals)
+    dots = structure.flatten_up_to(tangents)
+    moving = [i for i, dot in enumerate(dots) if not isinstance(dot, SymbolicZero)]
+
+    def restricted(values: list[Any]) -> Any:
+        changed = dict(zip(moving, values, strict=True))
+        merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(*structure.unflatten(merged))
+
+    return jax.jvp(restricted, ([leaves[i] for i in moving],), ([dots[i] for i in moving],))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def shortcut(formula: Callable[..., Any], value: Any, *args: Any) -> Any:
+    """`formula(*args)`, given its `value` found in a faster way. Derivatives use the formula."""
+    del formula, args
+    return value
+
+
+@precise
+def _shortcut_jvp(formula: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    return shortcut(formula, *primals), partial_jvp(formula, primals[1:], tangents[1:])[1]
+
+
+shortcut.defjvp(_shortcut_jvp, symbolic_zeros=True)
+
+
+def lanes_per_chunk(count: int, lane_bytes: int) -> int:
+    """The size of the fewest equal chunks of `count` lanes that each fit the memory budget."""
+    chunks = -(-count // max(1, MEMORY_BUDGET // max(1, lane_bytes)))
+    return -(-count // max(1, chunks))
+
+
+def map_in_chunks(function: Callable[[Any], Any], lanes: Any, lane_bytes: int) -> Any:
+    """`vmap(function)(lanes)`, a chunk at a time, in the forward and the backward pass."""
+    count = len(jax.tree.leaves(lanes)[0])
+    size = lanes_per_chunk(count, lane_bytes)
+    if size == count:
+        return jax.vmap(function)(lanes)
+    # Repeating the last lane fills the last chunk, so that one program serves them all.
+    index = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1)
+    if size > 1:
+        function, index = jax.vmap(function), index.reshape(-1, size)
+    results = lax.map(jax.checkpoint(function), jax.tree.map(lambda a: a[index], lanes))
+    return jax.tree.map(lambda a: a.reshape(index.size, *a.shape[index.ndim :])[:count], results)

@@ -1,0 +1,291 @@
+"""From what users bring (arrays, lists, frames) to checked floating-point arrays."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxprml.arrays import epsilon
+from jaxprml.pytree import Record, is_traced
+from jaxprml.status import ENABLE_X64
+
+type Names = tuple[Hashable, ...] | None
+
+
+class Data(Record):
+    """Rows of inputs, targets and frequencies, all of one dtype."""
+
+    x: Float[Array, "N D"]
+    t: Float[Array, "N *K"]
+    weights: Float[Array, " N"] | None
+
+    @property
+    def frequencies(self) -> Float[Array, " N"]:
+        """The weights, or ones."""
+        return jnp.ones(len(self.x), self.x.dtype) if self.weights is None else self.weights
+
+    def without_wild_rows(self) -> "Data":
+        """Wild rows of weight 0 overwritten by a real one, so that nothing can overflow.
+
+        Tame ones stay, because the derivative in their weight depends on them.
+        """
+        if self.weights is None:
+            return self
+        keep = present = self.weights != 0
+        sizes = [jnp.abs(part.reshape(len(part), -1)) for part in (self.x, self.t)]
+        limits = [jnp.max(jnp.where(present[:, None], s, 1), axis=0, keepdims=True) for s in sizes]
+        keep |= jnp.all(sizes[0] <= 1e3 * limits[0], 1) & jnp.all(sizes[1] <= 1e3 * limits[1], 1)
+        rows = jnp.where(keep, jnp.arange(len(self.x)), jnp.argmax(self.weights))
+        return Data(self.x[rows], self.t[rows], self.weights)
+
+    def is_valid(self) -> Bool[Array, ""]:
+        """Whether targets and weights are usable. Models check x as they pass over it."""
+        weights = self.frequencies
+        total = jnp.sum(weights)
+        return jnp.isfinite(self.t).all() & (weights >= 0).all() & (total > 0) & (total < jnp.inf)
+
+    def is_resolved(self) -> Bool[Array, ""]:
+        """False if float32 has left a column of x few distinct values, or no room for squares."""
+        if self.x.dtype != jnp.float32:
+            return jnp.asarray(True)
+        level, spread = jnp.abs(self.x[0]), jnp.mean(jnp.abs(self.x - self.x[:1]), axis=0)
+        rounding = epsilon(self.x) * level
+        coarse = (spread > 2 * rounding) & (spread < 32 * rounding)
+        return ~jnp.any(coarse | _out_of_range(level + spread, jnp.float32))
+
+
+class Table(NamedTuple):
+    """One argument as a numeric array, with its column names if it had any."""
+
+    argument: str
+    values: Any
+    names: Names = None
+
+    def describe(self, column: int) -> str:
+        """How an error message refers to a column."""
+        if self.names is not None:
+            return f"{self.argument} column {self.names[column]!r}"
+        return f"{self.argument} column {column}" if self.values.ndim == 2 else self.argument
+
+
+def read_table(argument: str, value: Any, columns: Names = None) -> Table:
+    """`value` as numbers. Of a frame, take `columns` by name if they are given."""
+    if isinstance(value, jax.Array | np.ndarray) and not np.ma.isMaskedArray(value):
+        return _numeric(
+            Table(argument, value if isinstance(value, jax.Array) else np.asarray(value))
+        )
+    if hasattr(value, "toarray") or hasattr(value, "todense"):
+        raise TypeError(f"{argument} is a sparse matrix. Pass a dense array, e.g. by .toarray().")
+    if np.ma.isMaskedArray(value):
+        return _numeric(Table(argument, value.astype(float).filled(np.nan)))
+    wrapped = nw.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"{argument} is a lazy frame. Call .collect() on it first.")
+    if isinstance(wrapped, nw.Series):
+        return Table(argument, _series_values(argument, wrapped))
+    if isinstance(wrapped, nw.DataFrame):
+        return _read_frame(argument, wrapped, columns)
+    try:
+        array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"The rows of {argument} must all have the same length.") from error
+    return _numeric(Table(argument, array))
+
+
+def _read_frame(argument: str, frame: nw.DataFrame[Any], columns: Names) -> Table:
+    names = tuple(frame.columns) if columns is None else columns
+    if missing := set(names) - set(frame.columns):
+        raise ValueError(
+            f"{argument} lacks the columns {sorted(missing, key=str)}, which the fit was given. "
+            "Frame columns are matched by name."
+        )
+    series = [
+        _series_values(f"{argument} column {name!r}", frame.get_column(name))  # type: ignore[arg-type]
+        for name in names
+    ]
+    if not series:
+        raise ValueError(f"{argument} has no columns.")
+    dtype = _float_dtype(*series)
+    return Table(argument, np.stack(series).astype(np.result_type(dtype, *series)).T, names)
+
+
+def _series_values(label: str, series: nw.Series[Any]) -> Any:
+    dtype = series.dtype
+    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object)):
+        raise TypeError(f"{label} holds {dtype} values, not numbers. Encode it, or leave it out.")
+    if dtype != nw.Object and not dtype.is_float():
+        series = series.cast(nw.Float64) if series.null_count() else series
+    return _numeric(Table(label, series.to_numpy())).values
+
+
+def _numeric(table: Table) -> Table:
+    values = table.values
+    if values.dtype.kind in "biu" or jnp.issubdtype(values.dtype, jnp.floating):
+        return table
+    if values.dtype != object:
+        kind = "text" if values.dtype.kind in "UST" else f"{values.dtype} values"
+        raise TypeError(f"{table.argument} holds {kind}, not real numbers. Encode it as numbers.")
+    for index, item in np.ndenumerate(values):
+        if isinstance(item, str | bytes) or not (item is None or hasattr(item, "__float__")):
+            place = table.describe(index[-1]) if index else table.argument
+            raise TypeError(f"{place} holds {item!r}, not a number. Encode it, or leave it out.")
+    return table._replace(values=values.astype(float))
+
+
+def _float_dtype(*arrays: Any) -> np.dtype[Any]:
+    """float32 if all floating-point arrays are that narrow, else JAX's default float."""
+    widths = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
+    return np.dtype(np.float32 if widths and max(widths) <= 4 else jnp.result_type(float))
+
+
+class Inputs(NamedTuple):
+    """The data of a call, and the tables they came from, which name a bad value."""
+
+    data: Data
+    x: Table
+    t: Table
+    weights: Table | None
+
+    def raise_if_invalid(self) -> None:
+        """Name the first bad value. Only called after a failure: it costs a pass over the rows."""
+        present: Any = True
+        if self.weights is not None and is_traced(self.weights.values):
+            return  # Which rows count is not known.
+        if self.weights is not None:
+            raise_unless_finite(self.weights)
+            weights = np.asarray(self.weights.values)
+            if (weights < 0).any():
+                row = np.argmax(weights < 0)
+                raise ValueError(f"weights are frequencies, but row {row} has {weights[row]}.")
+            if not weights.any():
+                raise ValueError("All weights are 0, so there are no rows to fit.")
+            present = weights > 0
+        raise_unless_finite(self.x, present)
+        raise_unless_finite(self.t, present)
+
+
+def read_data(
+    x: Any,
+    t: Any,
+    weights: Any = None,
+    *,
+    columns: Names = None,
+    dtype: Any = None,
+    prefix: str = "",
+) -> Inputs:
+    """Check shapes and types, and put x, t and weights on the device in one dtype."""
+    x, t = _as_matrix(read_table(f"{prefix}x", x, columns)), read_table(f"{prefix}t", t)
+    rows = len(x.values)
+    if t.values.ndim not in (1, 2) or len(t.values) != rows or 0 in t.values.shape[1:]:
+        raise ValueError(
+            f"{t.argument} must have shape ({rows},) or ({rows}, K) to match the {rows} rows of x, "
+            f"but it has shape {t.values.shape}."
+        )
+    if rows == 0:
+        raise ValueError(f"{x.argument} and t have no rows.")
+    dtype = _float_dtype(x.values, t.values) if dtype is None else dtype
+    frequencies, present = None, None
+    if weights is not None:
+        weights = read_table("weights", weights)
+        if weights.values.shape != (rows,):
+            raise ValueError(
+                f"weights must have shape ({rows},), one per row of x, "
+                f"but they have shape {weights.values.shape}."
+            )
+        frequencies = to_device(weights.values, dtype)
+        present = None if is_traced(weights.values) else np.flatnonzero(np.asarray(weights.values))
+    for table in (x, t):
+        _refuse_what_dtype_loses(table, dtype, present)
+    data = Data(to_device(x.values, dtype), to_device(t.values, dtype), frequencies)
+    return Inputs(data, x, t, weights)
+
+
+def read_new_rows(x: Any, columns: Names, num_inputs: int, dtype: Any) -> Float[Array, "N D"]:
+    """Rows to predict, matched to the columns that a fit was given."""
+    table = _as_matrix(read_table("x", x, columns))
+    if table.values.shape[1] != num_inputs:
+        raise ValueError(
+            f"x must have shape (N, {num_inputs}), like the training rows, but it has "
+            f"{table.values.shape[1]} column(s). Write a single row as x[None, :]."
+        )
+    raise_unless_finite(table)
+    return to_device(table.values, dtype)
+
+
+def _as_matrix(table: Table) -> Table:
+    shape = table.values.shape
+    if len(shape) not in (1, 2) or 0 in shape[1:]:
+        raise ValueError(f"x must have shape (N,) or (N, D) with D >= 1, but it has shape {shape}.")
+    return table._replace(values=table.values[:, None]) if len(shape) == 1 else table
+
+
+def raise_unless_finite(table: Table, present: Any = True) -> None:
+    """Refuse NaN and infinity in the rows that are `present`, if the values can be read."""
+    if is_traced(table.values):
+        return
+    values = np.asarray(table.values)
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    bad = np.argwhere((~finite.T & present).T)
+    if len(bad):
+        raise ValueError(
+            f"{table.describe(bad[0][-1])} holds {values[tuple(bad[0])]} in row {bad[0][0]}. "
+            "Drop or fill missing and infinite values first."
+        )
+
+
+def _out_of_range(magnitude: Any, dtype: Any) -> Any:
+    """Whether sums of squares of numbers this large would overflow, or this small underflow."""
+    limit = float(jnp.finfo(dtype).max) ** 0.4
+    return (magnitude > limit) | ((magnitude > 0) & (magnitude < 1 / limit))
+
+
+def _refuse_what_dtype_loses(table: Table, dtype: Any, present: Any) -> None:
+    if is_traced(table.values) or (present is not None and not len(present)):
+        return
+    values = np.asarray(table.values).reshape(len(table.values), -1)
+    rows = np.arange(len(values)) if present is None else present
+    # A sample clears most columns, so that only the suspects are read in full.
+    sample = values[rows[:: max(1, len(rows) // 64)]].astype(float)
+    high, low = sample.max(axis=0), sample.min(axis=0)
+    size = np.maximum(high, -low)
+    suspect = _out_of_range(size, dtype)
+    if dtype == np.float32 and values.dtype != dtype:
+        suspect |= size * 0.99 <= np.maximum(low, -high)
+    remedy = f" For float64, pass float64 data after {ENABLE_X64}." if dtype == np.float32 else ""
+    for j in np.flatnonzero(suspect & np.isfinite(size)):
+        column = values[rows, j].astype(float)
+        largest = np.abs(column).max()
+        if not np.isfinite(largest):
+            continue
+        if _out_of_range(largest, dtype):
+            raise ValueError(
+                f"{table.describe(j)} reaches {largest:.3g}, and {dtype} cannot hold sums of "
+                f"squares of that size. Rescale it.{remedy}"
+            )
+        spread, lost = column.std(), np.abs(column.astype(dtype) - column).max()
+        if 1e-13 * largest < spread < 1e3 * lost:
+            raise ValueError(
+                f"{table.describe(j)} varies by {spread:.3g} around {column.mean():.6g}, which "
+                f"{dtype} cannot resolve. Subtract an offset from it.{remedy}"
+            )
+
+
+def to_device(values: Any, dtype: Any) -> Any:
+    """A private copy of `values` in `dtype`, ready to pass to a compiled function."""
+    if isinstance(values, jax.Array):
+        return values if values.dtype == dtype else values.astype(dtype)
+    # On CPU, JAX adopts a 64-byte aligned buffer as it is. Its own copy is four times slower.
+    size = math.prod(values.shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    copy = buffer[start : start + size].view(dtype).reshape(values.shape)
+    with np.errstate(over="ignore"):  # Rows of weight 0 may hold anything.
+        copy[...] = values
+    return jax.device_put(copy) if size > 2**16 else copy

@@ -1,0 +1,1 @@
+"""Models, and the fits that they return."""

@@ -1,0 +1,157 @@
+"""What `fit`, `score` and `sweep` need from a model, and what every fit offers."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxprml.arrays import map_in_chunks, precise
+from jaxprml.inputs import Data, Names, read_new_rows
+from jaxprml.pytree import Module, Record, is_traced, static
+from jaxprml.solvers.problem import Limits
+from jaxprml.status import Status, nan_unless
+
+
+class Folds(NamedTuple):
+    """Several sets of training rows."""
+
+    weights: Float[Array, "k N"]
+    #: If fold i trains on every part but the i-th: each part's rows, and their weights.
+    parts: tuple[Int[Array, "k n"], Float[Array, "k n"]] | None = None
+
+
+class Model(Module):
+    """The protocol of a model. Its methods are pure, and see data that are already arrays."""
+
+    def fit_arrays(self, data: Data, init: Any, limits: Limits) -> "Fit":
+        """The last iterate and its status."""
+        raise NotImplementedError
+
+    def row_losses(self, fit: Any, x: Float[Array, "N D"], t: Array) -> Array:
+        """What criteria measure by default."""
+        raise NotImplementedError
+
+    def read_init(self, init: Any, data: Data) -> Any:
+        """A user's `init`, checked, as the arrays that `fit_arrays` takes."""
+        raise NotImplementedError
+
+    def footprint(self, data: Data) -> tuple[int, int]:
+        """Roughly how many bytes it takes to make one fit, and to keep it."""
+        raise NotImplementedError
+
+    def has_fast_path(self, path: str) -> bool:
+        """Whether `fit_path` can vary the scalar at `path`."""
+        return False
+
+    def fit_path(
+        self, path: str, values: Array, data: Data, folds: Folds, then: Callable[[Any, Array], Any]
+    ) -> Any:
+        """`then(fit, fold)` for each fold and each of `values`, sharing work between the fits.
+
+        It needs no derivatives, and may fail where `fit_arrays` would not: that is the fallback.
+        """
+        raise NotImplementedError
+
+
+class Fit(Record):
+    """What every fit has. A batch of fits is a fit whose leaves all start with `status.shape`.
+
+    `optimality` is the relative duality gap, or the relative stationarity residual, that the
+    solver stopped on. `placed_model` is the model with every field placed.
+    """
+
+    status: Int[Array, "*batch"]
+    steps: Int[Array, "*batch"]
+    objective: Float[Array, "*batch"]
+    optimality: Float[Array, "*batch"]
+    placed_model: Any
+    num_inputs: int = static(kw_only=True)
+    input_names: Names = static(default=None, kw_only=True)
+
+    @property
+    def ok(self) -> Bool[Array, "*batch"]:
+        """Whether the fit converged."""
+        return self.status == Status.CONVERGED.value
+
+    def predict(self, x: Any) -> Array:
+        """The prediction for each row of x, shaped like t."""
+        raise NotImplementedError
+
+    def nan_if_failed(self, strict: Any = True) -> Self:
+        """This fit, with NaN values and derivatives if it failed."""
+        numbers = nan_unless(self.ok | jnp.logical_not(strict), self.updated(placed_model=None))
+        return numbers.updated(placed_model=self.placed_model)
+
+    def __getitem__(self, index: Any) -> Self:
+        """Part of a batch."""
+        index = index if isinstance(index, tuple) else (index,)
+        if not is_traced(index):
+            # JAX clamps an index that is out of bounds, where NumPy raises.
+            np.broadcast_to(0, self.status.shape)[tuple(map(_on_host, index))]
+        rank = self.status.ndim
+        return jax.tree.map(lambda a: a[(*index, *[slice(None)] * (a.ndim - rank))], self)  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self.status)))
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _apply(self, method: Callable[[Any, Array], Any], x: Any, width: int) -> Any:
+        """`method(fit, x)` for each fit of the batch. It holds `width` numbers for each row."""
+        x = read_new_rows(x, self.input_names, self.num_inputs, self.objective.dtype)
+        fit, rank = self.updated(input_names=None), self.status.ndim
+        if not rank:
+            return _apply_once(method, fit, x)
+        # What the whole batch shares, such as its basis, is then computed only once.
+        leaves, structure = jax.tree.flatten(fit)
+        shared = [None if leaf is fit.status else _shared_value(leaf, rank) for leaf in leaves]
+        varying = [
+            leaf if same is None else None for leaf, same in zip(leaves, shared, strict=True)
+        ]
+        return _apply_to_batch(method, structure, self.status.shape, width, shared, varying, x)
+
+
+def _on_host(index: Any) -> Any:
+    return np.asarray(index) if isinstance(index, jax.Array) else index
+
+
+def _shared_value(leaf: Any, rank: int) -> Any:
+    if is_traced(leaf) or not leaf.size:
+        return None
+    lanes = np.asarray(leaf).reshape(-1, *leaf.shape[rank:])
+    return lanes[0] if rank and (lanes == lanes[0]).all() else None
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@precise
+def _apply_once(method: Callable[[Any, Array], Any], fit: Fit, x: Array) -> Any:
+    return method(fit, x)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@precise
+def _apply_to_batch(
+    method: Callable[[Any, Array], Any],
+    structure: Any,
+    shape: tuple[int, ...],
+    width: int,
+    shared: list[Any],
+    varying: list[Any],
+    x: Array,
+) -> Any:
+    def apply(own: list[Any]) -> Any:
+        leaves = [b if a is None else a for a, b in zip(shared, own, strict=True)]
+        return method(structure.unflatten(leaves), x)
+
+    lanes = jax.tree.map(lambda a: a.reshape(math.prod(shape), *a.shape[len(shape) :]), varying)
+    results = map_in_chunks(apply, lanes, len(x) * width * x.dtype.itemsize)
+    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), results)

@@ -1,0 +1,107 @@
+"""`jp.fit`, and the checks that every verb makes around its compiled core."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxprml.arrays import precise
+from jaxprml.inputs import Data, Inputs, read_data
+from jaxprml.models.base import Fit, Model
+from jaxprml.pytree import is_traced, walk
+from jaxprml.solvers.problem import Limits
+from jaxprml.status import FitError, Status
+
+
+def fit(
+    model: Model,
+    x: Any,
+    t: Any,
+    *,
+    weights: Any = None,
+    init: Any = None,
+    tol: Any = None,
+    max_steps: Any = None,
+    strict: bool = True,
+) -> Any:
+    """Minimise `-sum(weights * log_prob(f, t)) + penalty(coef)`. The model implies the solver.
+
+    Args:
+        model: for example a `jp.Linear`.
+        x: (N,) or (N, D), as an array, a list or a frame.
+        t: (N,), or (N, K) for K targets.
+        weights: (N,) frequencies. 2 equals the row twice, and 0 equals no row.
+        init: an earlier fit, or its `coef`, to start from.
+        tol: the relative `optimality` to stop at. The default is eps^0.75 of the data's dtype.
+        max_steps: a cap on Newton steps or working-set rounds.
+        strict: if true, a failed fit raises `jp.FitError`, or under `jit` and `vmap` has NaN
+            values and derivatives. If false, it returns its last iterate and its `status`.
+
+    >>> fit = jp.fit(jp.Linear(jp.bases.Polynomial(2)), [0, 1, 2, 3], [1, 2, 5, 10])
+    >>> print(np.round(fit.predict([4, 5]), 6))
+    [17. 26.]
+    """
+    model, inputs = read_call(model, x, t, weights)
+    if init is not None:
+        init = model.read_init(init, inputs.data)
+    result = fit_data(model, inputs.data, init, _read_limits(tol, max_steps), strict)
+    raise_if_failed(result.status, model, inputs, "The fit", strict)
+    return result.updated(input_names=inputs.x.names)
+
+
+@jax.jit
+@precise
+def fit_data(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
+    """The compiled core of `fit`."""
+    return model.fit_arrays(data.without_wild_rows(), init, limits).nan_if_failed(strict)
+
+
+def read_call[M: Model](model: M, x: Any, t: Any, weights: Any) -> tuple[M, Inputs]:
+    """The model and the data of a call, in one dtype."""
+    if not isinstance(model, Model):
+        hint = " Use its placed_model." if isinstance(model, Fit) else ""
+        raise TypeError(f"model must be a model such as jp.Linear(), not {model!r}.{hint}")
+    inputs = read_data(x, t, weights)
+    return in_dtype(model, inputs.data.x.dtype), inputs
+
+
+def in_dtype[T](tree: T, dtype: Any) -> T:
+    """Hyperparameters as arrays of `dtype`, so that no way of writing a number compiles anew."""
+
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array):
+            return np.asarray(leaf, dtype)
+        return leaf if leaf.dtype == dtype and not leaf.weak_type else leaf.astype(dtype)
+
+    return jax.tree.map(convert, tree)  # type: ignore[no-any-return]
+
+
+def _read_limits(tol: Any, max_steps: Any) -> Limits:
+    if tol is not None and not is_traced(tol):
+        if not 0 <= tol < 1:
+            raise ValueError(f"tol is relative, so it must be at least 0 and under 1, not {tol}.")
+        tol = float(tol)
+    if max_steps is not None and not is_traced(max_steps):
+        if not (0 <= max_steps < 2**31 and max_steps == int(max_steps)):
+            raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")
+        max_steps = np.int32(max_steps)
+    return Limits(tol, max_steps)
+
+
+def raise_if_failed(
+    status: Any, model: Model, inputs: Inputs, subject: str, strict: bool = True
+) -> None:
+    """Turn a concrete status into an error. Bad input raises even when not `strict`."""
+    if is_traced(status) or (code := Status(int(status))) == Status.CONVERGED:
+        return
+    error = FitError(code, subject, inputs.data.x.dtype)
+    if code == Status.INVALID_INPUT:
+        inputs.raise_if_invalid()
+        for path, value, metadata in walk(lax.stop_gradient(model)):
+            domain = metadata.get("domain")
+            if domain and value is not None and not np.all(domain.contains(value)):
+                raise ValueError(f"{path} must be {domain.description}, but it is {value}.")
+        raise ValueError(str(error))
+    if strict:
+        raise error

@@ -1,0 +1,230 @@
+"""Linear basis-function models, PRML chapter 3."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxprml import solvers
+from jaxprml.arrays import map_in_chunks
+from jaxprml.bases import BasisLike, Polynomial, chain_size, place_chain, stages
+from jaxprml.inputs import Data, read_table, to_device
+from jaxprml.likelihoods import Gaussian, Likelihood
+from jaxprml.models.base import Folds, Model
+from jaxprml.models.frame import Frame
+from jaxprml.models.linear_fit import LinearFit
+from jaxprml.penalties import Penalty
+from jaxprml.penalties.base import Scaled
+from jaxprml.pytree import in_domain, static
+from jaxprml.solvers import paths
+from jaxprml.solvers.design import Design
+from jaxprml.solvers.problem import Limits, Problem, Solution
+from jaxprml.status import Status, first_status
+
+MAX_DESIGN_ENTRIES = 2**33
+# Up to this many columns a wide polynomial is still solved on mapped inputs, not in the dual.
+_SMALL_POLYNOMIAL = 64
+
+
+class Linear(Model):
+    """f = basis(x) @ coef + intercept, with a likelihood for t given f and a penalty on `coef`.
+
+    Args:
+        basis: from `jp.bases`, or a tuple of them applied left to right. `None` is x itself.
+        likelihood: from `jp.likelihoods`.
+        penalty: from `jp.penalties`. `None` gives maximum likelihood.
+        intercept: `True` is unpenalised and `False` is none. `"penalized"` is PRML's w0, the
+            first of M + 1 penalised coefficients.
+
+    >>> model = jp.Linear(penalty=jp.penalties.Lasso(2.0))
+    >>> x = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    >>> print(jp.fit(model, x, x @ [1, 0.1]).coef)
+    [0.75 0.  ]
+    """
+
+    basis: BasisLike = None
+    likelihood: Likelihood = Gaussian()
+    penalty: Penalty | None = None
+    intercept: bool | Literal["penalized"] = static(default=True)
+
+    def __post_init__(self) -> None:
+        chain = stages(self.basis)
+        if isinstance(self.basis, list):
+            object.__setattr__(self, "basis", chain)
+        if not isinstance(self.likelihood, Likelihood):
+            raise TypeError(
+                f"likelihood must be like jp.likelihoods.Gaussian(), not {self.likelihood!r}."
+            )
+        if not isinstance(self.penalty, Penalty | None):
+            raise TypeError(
+                f"penalty must be like jp.penalties.Ridge(1.0), or None, not {self.penalty!r}."
+            )
+        if self.intercept not in (True, False, "penalized"):
+            raise ValueError(
+                f"intercept must be True, False or 'penalized', not {self.intercept!r}."
+            )
+        if self.intercept != "penalized":
+            object.__setattr__(self, "intercept", bool(self.intercept))
+
+    def fit_arrays(self, data: Data, init: Any, limits: Limits) -> LinearFit:
+        setup = self.set_up(data)
+        start = None if init is None else setup.frame.from_raw(setup.model.basis, init)
+        solution = setup.by_target(lambda problem, u: solvers.solve(problem, u, limits), start)
+        return setup.finish(solution)
+
+    def row_losses(self, fit: LinearFit, x: Float[Array, "N D"], t: Array) -> Array:
+        return self.likelihood.elementwise("loss", fit.outputs(x), t)
+
+    def read_init(self, init: Any, data: Data) -> Float[Array, "P *K"]:
+        dtype, targets = data.x.dtype, data.t.shape[1:]
+        coef, intercept = (init.coef, init.intercept) if isinstance(init, LinearFit) else (init, 0)
+        coef = to_device(read_table("init", coef).values, dtype)
+        expected = (chain_size(self.basis, data.x.shape[1]), *targets)
+        if coef.shape != expected:
+            raise ValueError(
+                f"init must be a fit, or its coef, with coefficients of shape {expected}, but "
+                f"they have shape {coef.shape}."
+            )
+        if self.intercept:
+            coef = jnp.concatenate([jnp.full((1, *targets), intercept, dtype), coef])
+        # A failed fit is a cold start, so that one failure does not spread along a loop.
+        return jnp.where(jnp.isfinite(coef), coef, 0)
+
+    def footprint(self, data: Data) -> tuple[int, int]:
+        rows, targets = len(data.x), math.prod(data.t.shape[1:])
+        columns = self._count_columns(data) + 1
+        to_make = 3 * rows * columns + 8 * (rows + columns + min(rows, columns) ** 2) * targets
+        return to_make * data.x.dtype.itemsize, 4 * columns * targets * data.x.dtype.itemsize
+
+    def has_fast_path(self, path: str) -> bool:
+        return path == "penalty.lam" and isinstance(self.penalty, Scaled)
+
+    def fit_path(
+        self, path: str, values: Array, data: Data, folds: Folds, then: Callable[[Any, Array], Any]
+    ) -> Any:
+        assert self.penalty is not None
+        order = jnp.argsort(-values)
+        lams = values[order]
+        model = self.updated(penalty=self.penalty.updated(lam=lams[-1]))
+        shared = model.set_up(data) if all(s.is_placed for s in stages(self.basis)) else None
+        grams = None
+        if shared and folds.parts and paths.can_compress(shared.design, self.likelihood):
+            grams = paths.fold_grams(shared.design, *folds.parts)
+
+        def fit_fold(fold: Array) -> Any:
+            train = data.updated(weights=folds.weights[fold])
+            setup = shared._replace(data=train) if shared else model.set_up(train)
+            gram = None if grams is None else grams[fold]
+            solutions = setup.by_target(lambda problem, _: paths.solve_path(problem, lams, gram))
+
+            def finish(lane: tuple[Array, Solution]) -> Any:
+                lam, solution = lane
+                placed = setup.model.updated(penalty=model.penalty.updated(lam=lam))  # type: ignore[union-attr]
+                return then(setup._replace(model=placed).finish(solution), fold)
+
+            results = map_in_chunks(
+                finish, (lams, solutions), 4 * data.t.size * data.t.dtype.itemsize
+            )
+            return jax.tree.map(lambda a: a[jnp.argsort(order)], results)
+
+        return lax.map(fit_fold, jnp.arange(len(folds.weights)))
+
+    def set_up(self, data: Data, raw: bool = False) -> "Setup":
+        """Place the basis, and choose the coordinates to solve in. `raw` maps no polynomial."""
+        x, weights, columns = data.x, data.frequencies, self._count_columns(data)
+        basis, frame = place_chain(self.basis, x, weights), Frame()
+        last = stages(basis)[-1] if basis else None
+        # A kink sits on the raw coefficients, and without a constant a shift changes the span.
+        mappable = self.intercept and not raw and not (self.penalty and self.penalty.has_kink)
+        small = columns <= max(len(x), _SMALL_POLYNOMIAL)
+        if isinstance(last, Polynomial) and last.degree > 1 and mappable and small:
+            lam = jnp.min(self.penalty.lam) if isinstance(self.penalty, Scaled) else 0.0
+            frame = Frame.for_polynomial(basis, x, weights, lam)
+        features = frame.features(basis, x)
+        if basis and data.weights is not None:
+            features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
+        # One pass serves twice: the mean of a column is finite only if all of it is.
+        mean = lax.stop_gradient((weights / jnp.sum(weights)) @ features)
+        finite = jnp.isfinite(mean).all() & (jnp.isfinite(x).all() if basis else True)
+        frame = frame.updated(center=mean if self.intercept is True else None)
+        design = frame.design(features, self.intercept)
+        return Setup(self.updated(basis=basis), data, frame, design, finite, data.is_resolved())
+
+    def _count_columns(self, data: Data) -> int:
+        rows, columns = len(data.x), chain_size(self.basis, data.x.shape[1])
+        if not (columns or self.intercept):
+            raise ValueError("There is nothing to fit: no basis function, and intercept=False.")
+        if rows * columns > MAX_DESIGN_ENTRIES:
+            raise ValueError(
+                f"The design would have {rows:,} rows and {columns:,} columns, and take "
+                f"{rows * columns * data.x.dtype.itemsize / 1e9:,.0f} GB. Use a smaller basis."
+            )
+        return columns
+
+
+class Setup(NamedTuple):
+    """A placed `Linear` model on its data: the way to the solvers' problems, and back."""
+
+    model: Linear
+    data: Data
+    frame: Frame
+    design: Design
+    finite: Bool[Array, ""]
+    resolved: Bool[Array, ""]
+
+    def by_target(self, function: Callable[[Problem, Any], Any], u: Array | None = None) -> Any:
+        """`function(problem, u)` for each target, stacked last. `vmap` shares what they share."""
+        model, t, free = self.model, self.data.t, int(self.model.intercept is True)
+        monomials = self.frame.monomials(model.basis)
+        transform = None if monomials is None else monomials[free:, free:]
+        penalty, penalty_axes = self._penalty_by_target()
+        likelihood, likelihood_axes = model.likelihood.by_target(t.shape[1:])
+
+        def run(t: Array, likelihood: Likelihood, penalty: Penalty | None, u: Array | None) -> Any:
+            weights = self.data.frequencies
+            return function(
+                Problem(self.design, t, weights, likelihood, penalty, transform, free), u
+            )
+
+        if t.ndim == 1:
+            return run(t, likelihood, penalty, u)
+        axes = 1, likelihood_axes, penalty_axes, 1
+        return jax.vmap(run, axes, out_axes=-1)(t, likelihood, penalty, u)
+
+    def _penalty_by_target(self) -> tuple[Penalty | None, Any]:
+        penalised = self.design.shape[1] - (self.model.intercept is True)
+        if self.model.penalty is None or not penalised:
+            return None, None
+        return self.model.penalty.by_target((penalised, *self.data.t.shape[1:]))
+
+    def finish(self, solution: Solution) -> LinearFit:
+        """The fit whose solver coordinates are `solution.u`."""
+        model, frame, u = self.model, self.frame, solution.u
+        raw = frame.to_raw(model.basis, u)
+        coef, intercept = (raw[1:], raw[0]) if model.intercept else (raw, jnp.zeros_like(raw[0]))
+        status = first_status(
+            (~(self.finite & self.data.is_valid() & in_domain(model)), Status.INVALID_INPUT),
+            (~(self.resolved & frame.holds(model.basis)), Status.ILL_CONDITIONED),
+            otherwise=jnp.max(solution.status),
+        )
+        mean_misfit = solution.misfit / jnp.sum(self.data.frequencies)
+        return LinearFit(
+            status=status,
+            steps=jnp.max(solution.steps),
+            objective=jnp.sum(solution.loss + self.by_target(Problem.penalty_value, u)),
+            optimality=jnp.max(solution.optimality),
+            placed_model=model,
+            num_inputs=self.data.x.shape[1],
+            coef=coef,
+            intercept=intercept,
+            rank=None
+            if solution.rank is None
+            else jnp.min(solution.rank) - (model.intercept is True),
+            noise_variance=model.likelihood.noise_variance(mean_misfit),
+            frame=frame,
+            coordinates=u,
+        )

@@ -1,0 +1,155 @@
+"""Criteria: how `jp.score` and `jp.sweep` judge a model. Lower is better.
+
+`loss(fit, x, t)` gives a value per row. It is pooled by weight over all held-out rows, and by
+default is the squared error for a `Gaussian` likelihood and minus the log-probability otherwise.
+"""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprml.inputs import Inputs, read_data, read_table, to_device
+from jaxprml.pytree import Record, is_traced, static
+from jaxprml.selection.splits import Splits
+
+__all__ = ["Criterion", "HoldOut", "KFold"]
+
+type Loss = Callable[[Any, Any, Any], Any]
+
+
+class Criterion(Record):
+    """A way to judge a model on data."""
+
+    def bind(self, inputs: Inputs) -> Splits:
+        """This criterion as arrays that match the data."""
+        raise NotImplementedError
+
+
+class HoldOut(Criterion):
+    """The mean of `loss` over the rows x (n, D) and t (n,) or (n, K), which no fit sees.
+
+    >>> print(np.round(jp.score(jp.Linear(), [0, 1], [0, 1], jp.criteria.HoldOut([2], [5])), 6))
+    9.0
+    """
+
+    x: Any
+    t: Any
+    loss: Loss | None = static(default=None)
+
+    def bind(self, inputs: Inputs) -> Splits:
+        data = inputs.data
+        held = read_data(
+            self.x, self.t, columns=inputs.x.names, prefix="HoldOut ", dtype=data.x.dtype
+        )
+        held.raise_if_invalid()
+        for name, own, train in ("x", held.data.x, data.x), ("t", held.data.t, data.t):
+            if own.shape[1:] != train.shape[1:]:
+                raise ValueError(
+                    f"HoldOut {name} has shape {own.shape}, but the training {name} has shape "
+                    f"{train.shape}. They must have the same columns."
+                )
+        return Splits(
+            None, np.ones((1, len(held.data.x)), data.x.dtype), None, held.data, self.loss
+        )
+
+
+class KFold(Criterion):
+    """The mean of `loss` over all rows, each predicted by a fit on the other folds.
+
+    Args:
+        k: the number of folds. Rows are shuffled by `seed`.
+        groups: (N,) labels. Rows that share one are held out together.
+        folds: your own folds, as (N,) fold ids or a pair of (k, N) train and test weights.
+
+    `lam` is not rescaled for the smaller training sets, and a row is held out with all its weight.
+
+    >>> x = np.arange(10.0)
+    >>> print(np.round(jp.score(jp.Linear(), x, 2 * x + 1, jp.criteria.KFold(5)), 12))
+    0.0
+    """
+
+    k: int = static(default=5)
+    seed: int = static(default=0, kw_only=True)
+    groups: Any = dataclasses.field(default=None, kw_only=True)
+    folds: Any = dataclasses.field(default=None, kw_only=True)
+    loss: Loss | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.k, numbers.Integral) or self.k < 2:
+            raise ValueError(f"KFold needs a whole number k of at least 2, not {self.k!r}.")
+        if self.groups is not None and self.folds is not None:
+            raise ValueError("Give KFold either groups or folds, not both.")
+
+    def bind(self, inputs: Inputs) -> Splits:
+        rows, dtype = len(inputs.data.x), inputs.data.x.dtype
+        if isinstance(self.folds, tuple | list) and self.folds and np.ndim(self.folds[0]):
+            return Splits(*self._read_weights(rows, dtype), None, None, self.loss)
+        if is_traced(self.folds):
+            return self._split_traced_ids(rows, dtype)
+        ids = self._shuffled_ids(rows) if self.folds is None else _codes("folds", self.folds, rows)
+        counts = np.bincount(ids)
+        if len(counts) < 2:
+            raise ValueError("folds must hold at least two different ids.")
+        # Each fold's rows, padded to the largest fold with rows that do not count.
+        counted = np.arange(counts.max()) < counts[:, None]
+        test_rows = np.zeros(counted.shape, np.int32)
+        test_rows[counted] = np.argsort(ids, kind="stable")
+        train = (ids != np.arange(len(counts))[:, None]).astype(dtype)
+        return Splits(train, counted.astype(dtype), test_rows, None, self.loss)
+
+    def _shuffled_ids(self, rows: int) -> Any:
+        if is_traced(self.groups):
+            raise ValueError("groups must be concrete. Under jit, pass fold ids as folds=.")
+        group = np.arange(rows) if self.groups is None else _codes("groups", self.groups, rows)
+        sizes = np.bincount(group)
+        if len(sizes) < self.k:
+            unit = "rows" if self.groups is None else "groups"
+            raise ValueError(f"KFold cannot make {self.k} folds of {len(sizes)} {unit}. Lower k.")
+        order = np.random.default_rng(self.seed).permutation(len(sizes))
+        fold = np.empty(len(sizes), int)
+        if self.groups is None:
+            fold[order] = np.arange(rows) % self.k
+            return fold
+        filled = np.zeros(self.k, int)
+        for g in order[np.argsort(-sizes[order], kind="stable")]:
+            fold[g] = filled.argmin()  # The largest group left goes to the smallest fold.
+            filled[fold[g]] += sizes[g]
+        return fold[group]
+
+    def _read_weights(self, rows: int, dtype: Any) -> tuple[Any, Any]:
+        pair = [read_table("folds", part).values for part in self.folds]
+        shapes = [part.shape for part in pair]
+        if len(pair) != 2 or shapes[0] != shapes[1] or shapes[0][1:] != (rows,):
+            raise ValueError(
+                f"folds must be ({rows},) fold ids, or a pair of (k, {rows}) train and test "
+                f"weights, but its parts have shapes {shapes}."
+            )
+        for name, part in zip(("train", "test"), pair, strict=True):
+            if not is_traced(part) and not (np.all(np.isfinite(part) & (part >= 0)) and part.any()):
+                raise ValueError(f"The {name} weights in folds must be finite, >= 0 and not all 0.")
+        return to_device(pair[0], dtype), to_device(pair[1], dtype)
+
+    def _split_traced_ids(self, rows: int, dtype: Any) -> Splits:
+        ids = jnp.asarray(self.folds)
+        _require_one_per_row("folds", ids, rows)
+        test = ids[None] == jnp.arange(self.k, dtype=ids.dtype)[:, None]
+        # An id outside range(k) would silently never be tested.
+        train = jnp.where(test.any(axis=0).all(), (~test).astype(dtype), jnp.nan)
+        return Splits(train, test.astype(dtype), None, None, self.loss)
+
+
+def _codes(argument: str, labels: Any, rows: int) -> Any:
+    labels = np.asarray(labels)
+    _require_one_per_row(argument, labels, rows)
+    if any(label is None or label != label for label in set(labels.tolist())):
+        raise ValueError(f"{argument} has missing labels. Give every row one.")
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _require_one_per_row(argument: str, labels: Any, rows: int) -> None:
+    if labels.shape != (rows,):
+        raise ValueError(f"{argument} must have shape ({rows},), one per row, not {labels.shape}.")

@@ -1,0 +1,157 @@
+"""The Hessian of a smooth problem, factored in the primal or, for wide designs, in the dual."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxprml.arrays import epsilon, ratio
+from jaxprml.pytree import Record
+from jaxprml.solvers.design import Design
+from jaxprml.solvers.factor import Factor, Matrix, factorise
+from jaxprml.solvers.problem import Problem
+
+type Curvature = Factor | DualFactor
+
+
+def has_dual(problem: Problem) -> bool:
+    """Whether the problem is wide, and its solution lies in the span of its rows."""
+    rows, columns = problem.design.shape
+    ridge = problem.penalty is None or problem.penalty.quadratic
+    return columns > rows + problem.free and ridge and problem.transform is None
+
+
+def factoriser(problem: Problem) -> Callable[[Array, Array], Curvature]:
+    """A function from the point u and each row's weighted curvature to the factored Hessian."""
+    if has_dual(problem):
+        span = RowSpan.of(problem)
+        return lambda _, curvatures: span.factor(curvatures)
+    return lambda u, curvatures: primal_factor(problem, u, curvatures)
+
+
+def primal_factor(problem: Problem, u: Array, curvatures: Array, gram: Any = None) -> Factor:
+    """Factor Φᵀ diag(curvatures) Φ + the penalty's Hessian. `gram` is the first term, if known."""
+    design = problem.design
+
+    def penalty_hessian(move: Callable[[Array], Array]) -> Any:
+        if problem.penalty is None:
+            return 0
+        return jax.hessian(lambda v: problem.penalty_value(u + move(v)))(problem.zeros())
+
+    return factorise(
+        (design.gram(curvatures) if gram is None else gram) + penalty_hessian(lambda v: v),
+        lambda frame: design.gram(curvatures, frame) + penalty_hessian(lambda v: frame @ v),
+        design.levels(curvatures),
+        problem.penalised,
+    )
+
+
+class RowSpan(Record):
+    """The span of the rows, in coordinates u / stretch where the penalty is strength/2 |.|².
+
+    With B = Φ diag(stretch) and the kernel matrix B Bᵀ = L Lᵀ, the columns of Bᵀ L⁻ᵀ are an
+    orthonormal basis of the span, and L is the design in that basis (PRML 6.1).
+    """
+
+    matrix: Float[Array, "N P"]
+    stretch: Float[Array, " P"]
+    kernel: Factor
+    strength: Array
+    #: Whether all coefficients share one `lam`.
+    uniform: Array
+    #: Removes the direction of a free intercept, which the penalty does not see.
+    projection: Float[Array, "N N"]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "RowSpan":
+        """The span for a problem that `has_dual`."""
+        matrix, free = problem.design.matrix(), problem.free
+        squares = jnp.mean(matrix**2, axis=0)[free:]
+        lam = jax.grad(problem.penalty_value)(problem.zeros() + 1)[free:]
+        strength = jnp.max(lam)
+        # Unpenalised columns borrow a penalty too small to slow the refinement that corrects it.
+        least = jnp.min(jnp.where(lam > 0, lam / squares, jnp.inf), initial=1)
+        relative = ratio(jnp.where(lam > 0, lam, epsilon(lam) ** 0.5 * least * squares), strength)
+        stretch = jnp.where(relative > 0, relative, 1) ** -0.5
+        if free:
+            typical = jnp.sqrt(squares @ stretch**2 / len(matrix))
+            stretch = jnp.append(jnp.where(typical > 0, typical, 1), stretch)
+
+        def kernel_matrix(rows: Array) -> Array:
+            return (rows * stretch[None] ** 2) @ rows.T
+
+        kernel = factorise(kernel_matrix(matrix), lambda frame: kernel_matrix(frame.T @ matrix))
+        intercept = free * stretch[0] * matrix[:, 0] @ kernel.whitener
+        projection = jnp.eye(len(matrix), dtype=lam.dtype)
+        projection -= ratio(jnp.outer(intercept, intercept), intercept @ intercept)
+        return cls(matrix, stretch, kernel, strength, jnp.min(lam) == strength, projection)
+
+    def factor(self, curvatures: Float[Array, " N"]) -> "DualFactor":
+        """The factored Hessian, given each row's weighted curvature."""
+        design = Design(self.kernel.root.T)
+
+        def measure(frame: Matrix) -> Matrix:
+            seen = self.projection @ frame
+            return design.gram(curvatures, frame) + self.strength * seen.T @ seen
+
+        within = design.gram(curvatures) + self.strength * self.projection
+        inner = factorise(within, measure, metric=lambda columns: self.projection @ columns)
+        return DualFactor(self, inner, jnp.sqrt(curvatures @ self.matrix**2))
+
+    def reduce(self, r: Float[Array, " P"]) -> Float[Array, " N"]:
+        """A gradient's coordinates in the span."""
+        return (self.matrix @ (self.stretch**2 * r)) @ self.kernel.whitener
+
+    def expand(self, v: Float[Array, " N"]) -> Float[Array, " P"]:
+        """The point u with coordinates v in the span."""
+        return self.stretch**2 * ((self.kernel.whitener @ v) @ self.matrix)
+
+    def beyond(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
+        """The step across the span that a gradient asks for, at unit strength."""
+        step = self.stretch**2 * r
+        for _ in range(2):  # The second projection removes the rounding of the first.
+            step -= self.expand((self.matrix @ step) @ self.kernel.whitener)
+        return step
+
+
+class DualFactor(Record):
+    """`Factor`'s methods for a wide design, from N x N matrices alone."""
+
+    span: RowSpan
+    inner: Factor
+    norms: Float[Array, " P"]
+
+    @property
+    def _flat(self) -> Array:
+        """Whether the penalty is too weak to register across the span, which is then null."""
+        weakness = self.span.strength * self.inner.trace(jnp.ones_like(self.inner.norms))
+        return self.span.uniform & (weakness <= epsilon(weakness) ** 0.5)
+
+    def solve(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
+        """H⁺ r."""
+        span = self.span
+        softness = jnp.where(self._flat, 0, ratio(1, span.strength))
+        return span.expand(self.inner.solve(span.reduce(r))) + softness * span.beyond(r)
+
+    def solve_null(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
+        """The inverse of the metric within the null space, times r."""
+        span = self.span
+        within = span.expand(self.inner.solve_null(span.reduce(r)))
+        return within + jnp.where(self._flat, span.beyond(r), 0)
+
+    @property
+    def rank(self) -> Array:
+        """The number of directions that the objective determines."""
+        return jnp.where(self.span.strength > 0, jnp.int32(len(self.norms)), self.inner.rank)
+
+    @property
+    def resolved(self) -> Array:
+        """Whether the rank was clear wherever it matters."""
+        return self.inner.resolved & (self.span.kernel.resolved | (self.span.strength > 0))
+
+    @property
+    def condition(self) -> Array:
+        """As `Factor.condition`."""
+        return jnp.maximum(self.inner.condition, self.span.kernel.condition * self._flat)

@@ -1,0 +1,138 @@
+"""Problems with a kink: the working set's solution, and the stationarity on its support."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxprml.arrays import epsilon, ratio
+from jaxprml.penalties import Penalty
+from jaxprml.solvers import newton, working_set
+from jaxprml.solvers.implicit import Inverse, stationary
+from jaxprml.solvers.least_squares import LeastSquares
+from jaxprml.solvers.problem import Expansion, Limits, Problem, Solution
+from jaxprml.solvers.support import (
+    Support,
+    at_size,
+    block_sizes,
+    least_damping,
+    penalty_derivatives,
+    solve_block,
+)
+from jaxprml.solvers.working_set import Iterate, Outcome
+from jaxprml.status import Status, first_status
+
+# One solve cannot repay the compile time of many block sizes.
+_GROWTH = 6
+
+
+def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
+    """The minimiser, with exact zeros, differentiable in everything that `problem` holds."""
+    fixed, init = lax.stop_gradient((problem, init))
+    solution = minimise(fixed, init, limits)
+    u = solution.u
+    free = _unpinned(fixed, u)
+    return solution._replace(
+        u=stationary(_on_support, _invert, u, (problem, free), (fixed, u, free))
+    )
+
+
+def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
+    """One working-set solve if the likelihood is quadratic, else one per Newton step."""
+    penalty, free = _penalty(problem), problem.free
+
+    def minimise_model(model: LeastSquares, u: Array | None, limits: Limits) -> Outcome:
+        start = Iterate.start(model, None if u is None else u[free:])
+        sizes = block_sizes(model, penalty, _GROWTH)
+        return working_set.minimise(model, penalty, start, limits, sizes)
+
+    def propose(u: Array, point: Expansion, damping: Array) -> newton.Step:
+        # Rows with almost no curvature inflate the model's response, but not its rounding.
+        model = LeastSquares.around(problem, u, damping, point.reference)
+        model = model.updated(magnitude=point.scale)
+        outcome = minimise_model(model, u, Limits(limits.tol))
+        direction = model.with_intercept(outcome.iterate.coef, free) - u
+        moved = jnp.sum((direction[free:] @ model.columns) ** 2)
+        moved += model.mass * (direction[0] + model.means @ direction[free:]) ** 2
+        extent = jnp.abs(u[free:]) @ jnp.sqrt(model.squares) + jnp.abs(u[0]) * jnp.sqrt(model.mass)
+        noise = 8 * epsilon(u) * (extent + point.scale)
+        return newton.Step(
+            direction, jnp.sqrt(moved), noise, jnp.asarray(True), outcome.status, None
+        )
+
+    if problem.likelihood.quadratic:
+        model = LeastSquares.around(problem, problem.zeros())
+        solution = least_squares_solution(problem, model, minimise_model(model, init, limits))
+    else:
+        solution, _ = newton.descend(
+            problem, problem.zeros() if init is None else init, limits, propose
+        )
+
+    coef = solution.u[free:]
+    whole, parts = penalty.value(coef), jnp.sum(penalty.each(coef))
+    coupled = jnp.abs(whole - parts) > epsilon(coef) ** 0.5 * jnp.abs(whole)
+    status = first_status((coupled, Status.INVALID_INPUT), otherwise=solution.status)
+    return solution._replace(status=status)
+
+
+def least_squares_solution(problem: Problem, model: LeastSquares, outcome: Outcome) -> Solution:
+    """The solution of a problem with a quadratic likelihood, from that of its `model`."""
+    misfit = outcome.iterate.residual @ outcome.iterate.residual
+    u = model.with_intercept(outcome.iterate.coef, problem.free)
+    loss = problem.least_loss() + misfit / 2
+    return Solution(u, outcome.status, outcome.rounds, outcome.optimality, loss, misfit)
+
+
+def _penalty(problem: Problem) -> Penalty:
+    assert problem.penalty is not None
+    return problem.penalty
+
+
+def _unpinned(problem: Problem, u: Array) -> Array:
+    """Which coefficients can move: those off zero, and those that no kink holds there."""
+    coef = u[problem.free :]
+    nudge = jnp.full_like(coef, jnp.finfo(u.dtype).tiny ** 0.5)
+    squares = LeastSquares.around(problem, u, 1.0, 1.0).squares
+    loose = _penalty(problem).prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
+    return (coef != 0) | (loose & (squares > 0))
+
+
+def _off_kink(coef: Array, free: Array) -> Array:
+    """`coef`, moved to where the penalty's derivatives are finite."""
+    nudge = jnp.where(coef == 0, jnp.finfo(coef.dtype).tiny ** 0.5, 0).astype(coef.dtype)
+    return jnp.where(free, coef + nudge, 1)
+
+
+def _on_support(u: Array, args: tuple[Problem, Array]) -> Array:
+    """The objective as a smooth function of the coefficients that can move."""
+    problem, free = args
+    moving = jnp.where(jnp.pad(free, (problem.free, 0), constant_values=True), u, 0)
+    return problem.loss(moving) + _penalty(problem).value(_off_kink(u[problem.free :], free))
+
+
+def _invert(state: Any) -> Inverse:
+    problem, u, free = state
+    penalty, first = _penalty(problem), problem.free
+    reference = 0 if problem.likelihood.quadratic else problem.expand(u).reference
+    model = LeastSquares.around(problem, u, 1e3 * epsilon(u), reference)
+    support = Support.of(free)
+    curvature = penalty_derivatives(penalty, _off_kink(u[first:], free))[1]
+    diagonal = curvature + least_damping(u) * model.squares
+
+    def inverse(r: Array) -> tuple[Array, Array]:
+        pull = r[first:] - first * r[0] * model.means
+
+        def solve_support(size: int, step: Array) -> Array:
+            index, member = support.first(size)
+            return step.at[index].set(
+                solve_block(model, index, member, diagonal[index], pull[index])[0]
+            )
+
+        sizes = block_sizes(model, penalty, _GROWTH)
+        step = at_size(sizes, support.count, solve_support, jnp.zeros_like(pull))
+        if first:
+            step = jnp.append(r[0] / model.mass - model.means @ step, step)
+        return step, jnp.abs(r @ step)
+
+    return inverse

@@ -1,0 +1,153 @@
+"""The objective that every solver minimises, for one target, and what a solver returns."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxprml.arrays import epsilon, ratio
+from jaxprml.likelihoods import Likelihood
+from jaxprml.penalties import Penalty
+from jaxprml.pytree import Record, static
+from jaxprml.solvers.design import Design
+
+
+class Limits(NamedTuple):
+    """When a solver stops. `None` takes the default."""
+
+    tol: Any = None
+    max_steps: Any = None
+
+    def filled(self, like: Array, max_steps: int) -> "Limits":
+        """Both limits, with the tolerance that suits the dtype of `like`."""
+        tol = epsilon(like) ** 0.75 if self.tol is None else self.tol
+        steps = max_steps if self.max_steps is None else self.max_steps
+        return Limits(jnp.asarray(tol, like.dtype), steps)
+
+
+class Solution(NamedTuple):
+    """Where a solver ended."""
+
+    u: Float[Array, " P"]
+    status: Array
+    steps: Array
+    optimality: Array
+    loss: Array
+    misfit: Array
+    rank: Array | None = None
+
+
+class Expansion(NamedTuple):
+    """Weighted sums over the rows, at one point."""
+
+    loss: Array
+    gradient: Float[Array, " P"]
+    #: Sum of slope², over the mean curvature: for a Gaussian, beta times the sum of squares.
+    misfit: Array
+    #: The size of the residuals and the fitted variation together, in the norm of the Hessian.
+    scale: Array
+    #: A curvature with the right units, for rows that have none of their own.
+    reference: Array
+    absolute_loss: Array
+
+
+class Problem(Record):
+    """objective(u) = -sum(weights * log_prob(design @ u, t)) + penalty(transform @ u[free:]).
+
+    The coordinates u are chosen for their conditioning. The first `free` (0 or 1) of them is
+    an unpenalised intercept, and `transform` takes the rest to the coefficients that users see.
+    """
+
+    design: Design
+    t: Float[Array, " N"]
+    weights: Float[Array, " N"]
+    likelihood: Likelihood
+    penalty: Penalty | None
+    transform: Float[Array, "M M"] | None = None
+    free: int = static(default=0)
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the Hessian is the same everywhere."""
+        return self.likelihood.quadratic and (self.penalty is None or self.penalty.quadratic)
+
+    def zeros(self) -> Float[Array, " P"]:
+        """The cold start."""
+        return jnp.zeros(self.design.shape[1], self.t.dtype)
+
+    def penalised(self, u: Float[Array, "P *K"]) -> Float[Array, "M *K"]:
+        """The coefficients that the penalty sees."""
+        return u[self.free :] if self.transform is None else self.transform @ u[self.free :]
+
+    def norm(self, u: Float[Array, " P"]) -> Array:
+        """|coef|²/2, which picks one solution when there are many."""
+        return jnp.sum(self.penalised(u) ** 2) / 2
+
+    def penalty_value(self, u: Float[Array, " P"]) -> Array:
+        """The penalty's share of the objective."""
+        if self.penalty is None:
+            return jnp.zeros((), u.dtype)
+        return jnp.asarray(self.penalty.value(self.penalised(u)), u.dtype)
+
+    def row_loss(self, f: Float[Array, " n"], t: Float[Array, " n"]) -> Float[Array, " n"]:
+        """-ln p(t | f). Mapping over scalars guarantees that rows are independent."""
+        return -jnp.asarray(jax.vmap(self.likelihood.log_prob)(f, t), f.dtype)
+
+    def row_derivatives(self, f: Array, t: Array) -> tuple[Array, Array]:
+        """The slope and the curvature of each row's loss in f."""
+        slope = jax.grad(lambda f: jnp.sum(self.row_loss(f, t)))
+        return jax.jvp(slope, (f,), (jnp.ones_like(f),))
+
+    def constant_curvature(self) -> Array:
+        """The curvature that all rows of a quadratic likelihood share."""
+        origin = jnp.zeros(1, self.t.dtype)
+        return self.row_derivatives(origin, origin)[1][0]
+
+    def least_loss(self) -> Array:
+        """The loss of a quadratic likelihood if every row were fitted exactly."""
+        slope, curvature = self.row_derivatives(jnp.zeros_like(self.t), self.t)
+        return self.weights @ self.row_loss(-slope / curvature, self.t)
+
+    def damped_derivatives(self, f: Array, t: Array, damping: Any, reference: Any) -> Any:
+        """Slopes, and curvatures made positive: Levenberg's damping, applied row by row."""
+        slope, curvature = self.row_derivatives(f, t)
+        return slope, jnp.maximum(curvature, 0) + damping * reference
+
+    def loss(self, u: Float[Array, " P"]) -> Array:
+        """The likelihood's share of the objective, in the form that autodiff handles best."""
+        return self.weights @ self.row_loss(self._outputs(u), self.t)
+
+    def misfit(self, u: Float[Array, " P"]) -> Array:
+        """`Expansion.misfit`, in the form that autodiff handles best."""
+        slope, curvature = self.row_derivatives(self._outputs(u), self.t)
+        return ratio(self.weights @ slope**2 * jnp.sum(self.weights), self.weights @ curvature)
+
+    def _outputs(self, u: Float[Array, " P"]) -> Float[Array, " N"]:
+        f = self.design.matrix() @ u
+        if self.likelihood.quadratic:
+            return f
+        # Rows of weight 0 stay, for the derivative in their weight, unless they would overflow.
+        overflows = ~jnp.isfinite(lax.stop_gradient(self.row_loss(f, self.t)))
+        return jnp.where(overflows & (self.weights == 0), 0, f)
+
+    def expand(self, u: Float[Array, " P"]) -> Expansion:
+        """One pass over the rows."""
+        level = u[0] if self.free and self.design.constant else 0
+
+        def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+            f = jnp.where(weights > 0, block @ u, 0)
+            loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
+            terms = [loss, jnp.abs(loss), slope**2, jnp.abs(curvature), (f - level) ** 2]
+            return (weights * slope) @ block, jnp.stack(terms) @ weights
+
+        gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
+        loss, absolute_loss, slopes, curvature, variation = totals
+        reference = ratio(slopes, absolute_loss)
+        curvature = curvature / jnp.sum(self.weights)
+        if not self.likelihood.quadratic:
+            curvature = jnp.maximum(curvature, 1e-3 * reference)
+        misfit = ratio(slopes, curvature)
+        scale = jnp.sqrt(misfit + curvature * variation)
+        return Expansion(loss, gradient, misfit, scale, reference, absolute_loss)

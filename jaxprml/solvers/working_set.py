@@ -1,0 +1,186 @@
+"""Penalties with a kink: coordinate descent finds the support, and Newton's method finishes.
+
+Each round adds the worst violators of the optimality conditions to the support, solves on that
+working set, and then checks every coefficient again.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxprml.arrays import epsilon, ratio, when
+from jaxprml.penalties import Penalty
+from jaxprml.solvers.least_squares import LeastSquares
+from jaxprml.solvers.problem import Limits
+from jaxprml.solvers.support import Support, polish
+from jaxprml.status import Status, first_status
+
+MAX_ROUNDS = 1000
+_RUNNING = -1
+_MAX_SWEEPS = 50
+_FEWEST_ENTRANTS = 16
+# Coefficients that would enter if their pull were this much stronger join the working set too.
+_FORESIGHT = 1.25
+
+
+class Iterate(NamedTuple):
+    """Coefficients, and what a solve for the next penalty can reuse."""
+
+    coef: Float[Array, " M"]
+    residual: Float[Array, " N"]
+    #: columns @ residual: minus the gradient of the loss.
+    pull: Float[Array, " M"]
+    support: Support
+    #: How far the support's columns are from dependence: 0 if they are dependent.
+    pivot: Array
+
+    @classmethod
+    def start(cls, model: LeastSquares, coef: Array | None = None) -> "Iterate":
+        """The iterate at `coef`, or at zero."""
+        if coef is None:
+            coef, residual = jnp.zeros_like(model.squares), model.response
+            support = Support(jnp.zeros(len(coef), jnp.int32), jnp.int32(0))
+        else:
+            coef = jnp.where(model.squares > 0, coef, 0)
+            residual, support = model.response - coef @ model.columns, Support.of(coef != 0)
+        return cls(coef, residual, model.columns @ residual, support, jnp.ones((), coef.dtype))
+
+
+class Outcome(NamedTuple):
+    """The last iterate, and how the solve ended."""
+
+    iterate: Iterate
+    status: Array
+    rounds: Array
+    optimality: Array
+
+
+def minimise(
+    model: LeastSquares, penalty: Penalty, start: Iterate, limits: Limits, sizes: tuple[int, ...]
+) -> Outcome:
+    """Minimise the least-squares loss plus the penalty."""
+    tol, max_rounds = limits.filled(start.coef, MAX_ROUNDS)
+    eps = epsilon(start.coef)
+    lengths, softness = jnp.sqrt(model.squares), ratio(1, model.squares)
+    tall = len(model.squares) <= len(model.response)
+    unpenalised = (penalty.each(jnp.ones_like(lengths)) == 0) & (lengths > 0)
+
+    def check_then_solve(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:
+        (point, _, rounds, _), last_worst, last_gap = state
+
+        def displacement(pull: Array) -> Array:
+            target = penalty.prox(point.coef + pull * softness, softness)
+            return jnp.abs(target - point.coef) * lengths
+
+        violation = displacement(point.pull)
+        worst, gap = jnp.max(violation), _duality_gap(model, penalty, point, unpenalised)
+        noise = 2 * eps * (model.magnitude + jnp.abs(point.coef) @ lengths)
+        goal = jnp.maximum(tol * model.magnitude, noise)
+        stationary = (worst <= goal) | ((worst <= 64 * noise) & (worst >= last_worst / 2))
+        # Rounding puts a floor under the gap. There, a well-conditioned support vouches instead.
+        small_gap = gap <= jnp.maximum(tol, eps**0.4)
+        floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= eps**0.5))
+        vouched = jnp.where(point.pivot > 0, tall | small_gap, small_gap & ~unpenalised.any())
+        status = first_status(
+            (~jnp.isfinite(worst), Status.DIVERGED),
+            (
+                stationary & (jnp.isnan(gap) | (((gap <= tol) | floored) & vouched)),
+                Status.CONVERGED,
+            ),
+            (stationary & (gap >= last_gap) & (rounds > 2), Status.ILL_CONDITIONED),
+            (rounds >= max_rounds, Status.MAX_STEPS),
+            otherwise=_RUNNING,
+        )
+        optimality = jnp.where(small_gap, gap, ratio(worst, model.magnitude))
+
+        def solve_round(point: Iterate) -> Iterate:
+            eager = ratio(displacement(_FORESIGHT * point.pull), model.magnitude)
+            urgency = jnp.where(point.coef == 0, eager + 4 * (violation > goal), 0)
+            working = _working_set(point.support, urgency, sizes[-1])
+            point = _solve_on(working, model, penalty, point, sizes, goal)
+            return point._replace(pull=model.columns @ point.residual)
+
+        running = status == _RUNNING
+        point = when(running, solve_round, point)
+        return Outcome(point, status, rounds + running.astype(jnp.int32), optimality), worst, gap
+
+    unknown = jnp.full((), jnp.inf, tol.dtype)
+    state = Outcome(start, jnp.int32(_RUNNING), jnp.int32(0), unknown), unknown, unknown
+    return lax.while_loop(lambda state: state[0].status == _RUNNING, check_then_solve, state)[0]
+
+
+def _duality_gap(model: LeastSquares, penalty: Penalty, point: Iterate, unpenalised: Array) -> Any:
+    """The relative gap at the better of two dual points: the residual, and it scaled to feasibility.
+
+    Unpenalised coefficients are left to the stationarity test. NaN if the penalty has no gap.
+    """
+    pull = jnp.where(unpenalised | (model.squares == 0), 0, point.pull)
+    value, squared_error = penalty.value(point.coef), point.residual @ point.residual
+    kink = jax.grad(penalty.value)(jnp.full_like(pull, jnp.finfo(pull.dtype).tiny ** 0.5))
+    shrink = jnp.min(jnp.where(jnp.abs(pull) > kink, kink / jnp.abs(pull), 1))
+    scaled = (1 - shrink) ** 2 * squared_error / 2 - shrink * (pull @ point.coef)
+    unscaled = jnp.sum(penalty.conjugate(pull)) - pull @ point.coef
+    return jnp.maximum(value + jnp.minimum(scaled, unscaled), 0) / jnp.maximum(
+        squared_error / 2 + value, jnp.finfo(pull.dtype).tiny
+    )
+
+
+def _working_set(support: Support, urgency: Array, capacity: int) -> Support:
+    """The support, then the most urgent of the other coefficients."""
+    most = min(len(urgency), max(_FEWEST_ENTRANTS, capacity // 4))
+    urgency, entrants = lax.top_k(urgency.astype(jnp.float32), most)
+    room = jnp.minimum(jnp.maximum(support.count, _FEWEST_ENTRANTS), capacity - support.count)
+    count = jnp.minimum(jnp.sum(urgency > 0, dtype=jnp.int32), jnp.maximum(room, 1))
+    index = lax.dynamic_update_slice(jnp.pad(support.index, (0, most)), entrants, [support.count])
+    return Support(index, support.count + count)
+
+
+def _solve_on(
+    working: Support,
+    model: LeastSquares,
+    penalty: Penalty,
+    point: Iterate,
+    sizes: tuple[int, ...],
+    goal: Array,
+) -> Iterate:
+    """Sweep until the signs settle, polish, and repeat until a sweep leaves the signs alone."""
+    patience = 2 + working.count // 32  # About the cost of one Newton step, in sweeps.
+
+    def iterate(state: tuple[Iterate, Any, Any, Any]) -> tuple[Iterate, Any, Any, Any]:
+        point, sweeps, since_polish, _ = state
+        point, flipped = _sweep(working, model, penalty, point, goal)
+        done = ((sweeps > 0) & (since_polish == 0) & ~flipped) | (sweeps >= _MAX_SWEEPS)
+        ready = ~done & (~flipped | (since_polish >= patience))
+        support = point.support._replace(count=jnp.where(ready, point.support.count, 0))
+        coef, residual, pivot = polish(model, penalty, sizes, support, *point[:2], goal)
+        pivot = jnp.where(ready, pivot, point.pivot)
+        point = point._replace(coef=coef, residual=residual, pivot=pivot)
+        return point, sweeps + 1, jnp.where(ready, 0, since_polish + 1), done
+
+    zero = jnp.int32(0)
+    return lax.while_loop(lambda state: ~state[3], iterate, (point, zero, zero, False))[0]
+
+
+def _sweep(
+    working: Support, model: LeastSquares, penalty: Penalty, point: Iterate, goal: Array
+) -> tuple[Iterate, Array]:
+    """Minimise along each coefficient in turn. Also says whether any changed its sign."""
+    negligible = (epsilon(goal) * model.magnitude) ** 2
+
+    def update(i: Array, state: Any) -> Any:
+        coef, residual, support, flipped = state
+        j = working.index[i]
+        column, square, old = model.columns[j], model.squares[j], coef[j]
+        new = penalty.at(j).prox(old + column @ residual / square, 1 / square)
+        new = jnp.where(new**2 * square <= negligible, 0, new)
+        flipped |= (jnp.sign(new) != jnp.sign(old)) & ((new - old) ** 2 * square > goal**2)
+        listed = support.index.at[support.count].set(j)
+        support = Support(listed, support.count + (new != 0).astype(jnp.int32))
+        return coef.at[j].set(new), residual - (new - old) * column, support, flipped
+
+    state = point.coef, point.residual, point.support._replace(count=jnp.int32(0)), False
+    coef, residual, support, flipped = lax.fori_loop(jnp.int32(0), working.count, update, state)
+    return point._replace(coef=coef, residual=residual, support=support), flipped
