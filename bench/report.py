@@ -1,0 +1,90 @@
+"""Results as Markdown."""
+
+import os
+import platform
+import statistics
+from importlib.metadata import version
+
+from bench.race import Entry, Result, Settings
+from bench.workloads import GROUPS
+
+NONE = "-"
+
+
+def report(results: list[Result], settings: Settings) -> str:
+    return "\n\n".join([_conditions(settings), _summary(results), _details(results)])
+
+
+def _conditions(settings: Settings) -> str:
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scikit-learn"))
+    caveats = {
+        " Slow peers were skipped, so a ratio may flatter.": settings.quick,
+        " Lasso fits were held to their objective only, not to their gap.": settings.no_gap,
+    }
+    return (
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
+        f"{versions}. Seed {settings.seed}, scale {settings.scale:g}.\n"
+        "A ratio is the fastest peer's median time over ours. The first call, and the peak\n"
+        "resident memory with what that call added to it, are from a fresh process."
+        + "".join(text for text, applies in caveats.items() if applies)
+    )
+
+
+def _summary(results: list[Result]) -> str:
+    rows, ratios = [], {}
+    for result in results:
+        workload, peer, first = result.workload, result.fastest_peer, result.ours.first_call
+        rows.append(
+            [
+                f"{workload.title}, {' x '.join(f'{size:,}' for size in result.shape)}",
+                f"{peer.contender.name} {_time(peer)}" if peer else NONE,
+                _time(result.ours) if result.ours.times else "FAILED",
+                *_verdict(result.ratio, workload.target),
+                f"{first.seconds:.2f} s" if first else NONE,
+                f"{first.peak_bytes / 1e6:.0f} (+{first.added_bytes / 1e6:.0f}) MB"
+                if first
+                else NONE,
+            ]
+        )
+        ratios[workload.name] = result.ratio
+        for group in GROUPS:
+            members = [ratios.get(name) for name in group.rows]
+            if workload.name == group.rows[-1] and all(members):
+                verdict = _verdict(statistics.geometric_mean(members), group.target)
+                rows.append([group.title, NONE, NONE, *verdict, NONE, NONE])
+    header = ["workload", "fastest peer", "ours", "ratio", "target", "met", "first call", "memory"]
+    return _table(header, rows)
+
+
+def _details(results: list[Result]) -> str:
+    rows = [
+        [
+            result.workload.name,
+            entry.contender.name + " (not in the ratio)" * entry.contender.reference,
+            entry.failure or _time(entry),
+            str(len(entry.times) or NONE),
+            f"{entry.tol:.0e}" if entry.tol else NONE,
+            ", ".join(f"{name} {max(error, 0):.0e}" for name, error in entry.errors.items())
+            or NONE,
+        ]
+        for result in results
+        for entry in (result.ours, *result.peers)
+    ]
+    return _table(["row", "contender", "time", "repeats", "tolerance", "relative errors"], rows)
+
+
+def _verdict(ratio: float | None, target: float) -> list[str]:
+    if ratio is None:
+        return [NONE, f"{target:g}x", NONE]
+    return [f"{ratio:.2f}x", f"{target:g}x", "yes" if ratio >= target else "no"]
+
+
+def _time(entry: Entry) -> str:
+    return f"{entry.seconds:.3g} s"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    rows = [[cell.replace("|", r"\|") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
