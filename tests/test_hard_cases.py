@@ -1,0 +1,166 @@
+"""Ordinary regression inputs that invite a wrong answer."""
+
+import jax
+import numpy as np
+import pytest
+from common import REPEATED, T_WIDE, WEIGHTS, X_NEW, X_WIDE, M, N, T, X, assert_close, ridge
+
+import jaxprml as jp
+from jaxprml import bases
+from jaxprml.penalties import ElasticNet, Lasso, Ridge
+
+Z = np.random.default_rng(3).normal(size=(20_000, 2))
+TIMESTAMPS = 1.7e9 + 60 * np.arange(50)
+
+
+def test_timestamps():
+    fit = jp.fit(jp.Linear(), TIMESTAMPS, 3 + 0.01 * (TIMESTAMPS - TIMESTAMPS[0]))
+    assert_close(fit.coef, [0.01], 1e-12)
+    assert_close(fit.predict(TIMESTAMPS[:1]), [3.0], 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.float32])
+def test_timestamps_are_refused_in_float32(dtype):
+    x, t = TIMESTAMPS.astype(dtype), 3 + 0.01 * (TIMESTAMPS - TIMESTAMPS[0])
+    with jax.enable_x64(False), pytest.raises((ValueError, jp.FitError), match="jax_enable_x64"):
+        jp.fit(jp.Linear(), x, t)
+
+
+def test_a_cubic_in_int32_years():
+    years = np.arange(1990, 2025, dtype=np.int32)
+    cubic = np.polynomial.Polynomial([1, -2, 0.5, 0.03])
+    fit = jp.fit(jp.Linear(bases.Polynomial(3)), years, cubic(years - 2000.0))
+    assert_close(fit.predict(years + 10), cubic(years - 1990.0), 1e-12)
+    assert_close(fit.features(years)[:, 2], years.astype(float) ** 3, 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("x64", "scales", "rtol"), [(True, [1e4, 1e-3], 1e-9), (False, [1e3, 1], 1e-4)]
+)
+def test_no_column_is_dropped_for_its_scale(x64, scales, rtol):
+    with jax.enable_x64(x64):
+        fit = jp.fit(jp.Linear(), Z * scales, Z.sum(axis=1))
+    assert fit.rank == 2
+    assert_close(np.asarray(fit.coef) * scales, [1.0, 1.0], rtol)
+
+
+def test_a_quadratic_far_from_0_in_float32():
+    x = 10_000 + np.arange(33, dtype=np.float32) / 32
+    t = 1 + (x - 10_000.25) ** 2
+    with jax.enable_x64(False):
+        assert_close(jp.fit(jp.Linear(bases.Polynomial(2)), x, t).predict(x), t, 1e-4)
+
+
+def test_identical_columns_share_their_coefficient():
+    a = X[:, 0]
+    fit = jp.fit(jp.Linear(), np.c_[a, a], 2 * a)
+    assert_close(fit.coef, [1.0, 1.0])
+    assert fit.rank == 1
+
+
+def test_an_intercept_with_all_its_dummies():
+    level = np.arange(N) % M
+    means = np.bincount(level, T) / np.bincount(level)
+    fit = jp.fit(jp.Linear(), np.eye(M)[level], T)
+    assert_close(fit.coef, means - means.mean())
+    assert_close(fit.intercept, means.mean())
+    assert fit.rank == M - 1
+
+
+def test_standardize_tells_a_constant_column_from_a_small_one():
+    z = Z[:N, 0]
+    fit = jp.fit(jp.Linear(bases.Standardize()), np.c_[np.full(N, 0.1), 1e-9 * z], 1 + 2 * z)
+    assert fit.coef[0] == 0
+    assert_close(fit.coef[1], 2 * z.std())
+
+
+def test_a_gaussian_basis_on_timestamps():
+    model, x = jp.Linear(bases.Gaussian(6)), np.arange(24.0)
+    near, far = (jp.fit(model, x + shift, np.sin(x / 3)).predict(x + shift) for shift in (0, 1.7e9))
+    # Centres near 1.7e9 are themselves rounded to 2e-7.
+    assert_close(far, near, 1e-7)
+
+
+def test_a_spline_on_mostly_zeros_is_continuous_up_to_its_last_knot():
+    x = np.append(np.zeros(40), np.arange(1.0, 11))
+    fit = jp.fit(jp.Linear(bases.BSpline(6)), x, 1 + 2 * x)
+    points = np.array([0, 1e-13, 5, 10 - 1e-13, 10])
+    assert_close(fit.predict(points), 1 + 2 * points, 1e-8)
+
+
+@pytest.mark.parametrize("penalty", [Ridge(3.0), Lasso(10.0)], ids=["ridge", "lasso"])
+def test_weights_equal_repeated_rows_whatever_an_absent_row_holds(penalty):
+    model = jp.Linear(penalty=penalty)
+    repeated = jp.fit(model, X[REPEATED], T[REPEATED])
+    for wild in 1.0, 1e200, np.nan:
+        x, t = X.copy(), T.copy()
+        x[0], t[4] = wild, -wild
+        fit = jp.fit(model, x, t, weights=WEIGHTS)
+        for name in "coef", "intercept", "objective", "noise_precision":
+            assert_close(getattr(fit, name), getattr(repeated, name))
+
+
+def test_weights_equal_repeated_rows_in_the_grid():
+    model, x = jp.Linear(penalty=Lasso(1.0)), X.copy()
+    x[0] = 1e200
+    repeated = jp.lambda_grid(model, X[REPEATED], T[REPEATED])
+    assert_close(jp.lambda_grid(model, x, T, weights=WEIGHTS), repeated)
+
+
+def test_the_lasso_has_no_units():
+    def coef(lam, x, t):
+        return jp.fit(jp.Linear(penalty=Lasso(lam)), x, t, weights=WEIGHTS).coef
+
+    unit = coef(10.0, X, T)
+    assert 0 < np.count_nonzero(unit) < M
+    for scale in 1e-5, 1e-30, 1e12:
+        assert_close(coef(10.0 * scale, X, T * scale), unit * scale)
+        assert_close(coef(10.0 * scale, X * scale, T), unit / scale)
+
+
+def test_tied_features_enter_the_lasso_together():
+    x = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    assert_close(jp.fit(jp.Linear(penalty=Lasso(2)), x, x @ [1, 1]).coef, [0.75, 0.75])
+
+
+def test_an_elastic_net_treats_identical_columns_alike():
+    x = np.c_[X[:, :4], X[:, 0]]
+    for ratio in 0.5, 0.999:
+        coef = jp.fit(jp.Linear(penalty=ElasticNet(2.0, ratio)), x, T).coef
+        assert coef[0] > 0.5
+        assert_close(coef[4], coef[0])
+
+
+def test_a_column_of_targets_gives_a_column_of_predictions():
+    coef, intercept = ridge(X, T)
+    fit = jp.fit(jp.Linear(), X, T[:, None])
+    assert_close(fit.coef, coef[:, None])
+    assert_close(fit.predict(X_NEW), (X_NEW @ coef + intercept)[:, None])
+
+
+@pytest.mark.parametrize("penalty", [None, Lasso(1.0)], ids=["plain", "lasso"])
+def test_one_row(penalty):
+    fit = jp.fit(jp.Linear(penalty=penalty), X[:1], T[:1])
+    assert_close(fit.predict(X_NEW), np.full(N, T[0]))
+
+
+def test_more_columns_than_rows():
+    fit = jp.fit(jp.Linear(), X_WIDE, T_WIDE)
+    assert_close(fit.predict(X_WIDE), T_WIDE)
+    assert_close(fit.coef, ridge(X_WIDE, T_WIDE)[0])
+
+
+@pytest.mark.parametrize("penalty", [Ridge(0.0), Ridge(1.0), Lasso(0.0), Lasso(1.0)], ids=repr)
+def test_constant_targets(penalty):
+    for level in 0.0, 0.1, 1e9:
+        fit = jp.fit(jp.Linear(penalty=penalty), X, np.full(N, level), weights=WEIGHTS)
+        assert_close(fit.predict(X_NEW), np.full(N, level), 1e-14)
+        assert fit.noise_precision > 0
+
+
+@pytest.mark.parametrize("penalty", [Ridge(0.0), Lasso(0.0)], ids=repr)
+def test_zero_residual(penalty):
+    coef = np.array([1.0, 0, -2, 3, 0.5])
+    fit = jp.fit(jp.Linear(penalty=penalty), X, X @ coef + 1, weights=WEIGHTS)
+    assert_close(fit.coef, coef)
+    assert np.all(fit.predictive(X_NEW).std < 1e-9)
