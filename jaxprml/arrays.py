@@ -24,6 +24,28 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
+@jax.jit
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` in full precision, for the products with a vector that solvers spend their time in.
+
+    A CPU always has full precision, but asking for it there makes such a product 5 times slower.
+    """
+    return lax.platform_dependent(  # type: ignore[no-any-return]
+        a,
+        b,
+        cpu=functools.partial(jnp.matmul, precision="default"),
+        default=functools.partial(jnp.matmul, precision="highest"),
+    )
+
+
+def under_jit() -> bool:
+    """Whether even work on concrete arrays is being staged, so that no result can be read."""
+    return isinstance(_touch(False), jax.core.Tracer)
+
+
+_touch = jax.jit(lambda flag: ~flag)
+
+
 def epsilon(array: Any) -> float:
     """The relative rounding error of `array`'s dtype."""
     return float(jnp.finfo(array.dtype).eps)
@@ -35,14 +57,9 @@ def ratio(numerator: Any, denominator: Array) -> Array:
     return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
 
 
-def cast[T](tree: T, dtype: Any) -> T:
-    """`tree` with its floating-point leaves in `dtype`."""
-
-    def convert(leaf: Any) -> Any:
-        floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-        return jnp.asarray(leaf, dtype) if floating else leaf
-
-    return jax.tree.map(convert, tree)  # type: ignore[no-any-return]
+def take(array: Array, index: Array) -> Array:
+    """`array[index]` for an index known to be in bounds, which spares the code that checks it."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def select[T](condition: Any, chosen: T, otherwise: T) -> T:
@@ -50,13 +67,18 @@ def select[T](condition: Any, chosen: T, otherwise: T) -> T:
     return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)  # type: ignore[no-any-return]
 
 
-def when[T](condition: Array, update: Callable[[T], T], value: T) -> T:
-    """`update(value)` if `condition`, else `value`.
+def when[T, U](condition: Array, compute: Callable[[U], T], operand: U, otherwise: T) -> T:
+    """`compute(operand)` if `condition`, else `otherwise`.
 
     A loop of zero or one turns: under `vmap` it runs only if some lane needs it, whereas
-    `lax.cond` would always run both branches.
+    `lax.cond` would always run both branches. XLA hoists whatever is constant out of a loop, so
+    the costly part of `compute` must depend on `operand`, which is tied to the loop.
     """
-    return lax.while_loop(lambda s: s[0], lambda s: (False, update(s[1])), (condition, value))[1]
+
+    def turn(state: tuple[Any, T]) -> tuple[Any, T]:
+        return False, compute(lax.optimization_barrier((state[0], operand))[1])
+
+    return lax.while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
 
 
 def partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:

@@ -17,11 +17,15 @@ from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, nan_unless
 
 
+type Then = Callable[[Any, Array], Any]
+
+
 class Folds(NamedTuple):
     """Several sets of training rows."""
 
     weights: Float[Array, "k N"]
     #: If fold i trains on every part but the i-th: each part's rows, and their weights.
+    #: A last fold beyond the parts trains on all of them.
     parts: tuple[Int[Array, "k n"], Float[Array, "k n"]] | None = None
 
 
@@ -44,16 +48,22 @@ class Model(Module):
         """Roughly how many bytes it takes to make one fit, and to keep it."""
         raise NotImplementedError
 
+    @property
+    def has_rescue(self) -> bool:
+        """Whether `Limits.careful` changes the compiled fit."""
+        return False
+
     def has_fast_path(self, path: str) -> bool:
         """Whether `fit_path` can vary the scalar at `path`."""
         return False
 
     def fit_path(
-        self, path: str, values: Array, data: Data, folds: Folds, then: Callable[[Any, Array], Any]
+        self, path: str, values: Array, data: Data, folds: Folds, then: Then, careful: bool
     ) -> Any:
         """`then(fit, fold)` for each fold and each of `values`, sharing work between the fits.
 
-        It needs no derivatives, and may fail where `fit_arrays` would not: that is the fallback.
+        It needs no derivatives, and may fail where `fit_arrays` would not, above all if not
+        `careful`: the caller then falls back.
         """
         raise NotImplementedError
 
@@ -93,8 +103,9 @@ class Fit(Record):
         if not is_traced(index):
             # JAX clamps an index that is out of bounds, where NumPy raises.
             np.broadcast_to(0, self.status.shape)[tuple(map(_on_host, index))]
-        rank = self.status.ndim
-        return jax.tree.map(lambda a: a[(*index, *[slice(None)] * (a.ndim - rank))], self)  # type: ignore[no-any-return]
+        if all(isinstance(i, int | np.integer) for i in index):
+            return _pick_whole(self, tuple(map(int, index)))  # type: ignore[no-any-return]
+        return _pick(self, index)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self.status)))
@@ -118,6 +129,15 @@ class Fit(Record):
             leaf if same is None else None for leaf, same in zip(leaves, shared, strict=True)
         ]
         return _apply_to_batch(method, structure, self.status.shape, width, shared, varying, x)
+
+
+def _pick[F: Fit](fits: F, index: tuple[Any, ...]) -> F:
+    rank = fits.status.ndim
+    return jax.tree.map(lambda a: a[(*index, *[slice(None)] * (a.ndim - rank))], fits)  # type: ignore[no-any-return]
+
+
+# One program for all leaves and all positions, where eager indexing would compile for each leaf.
+_pick_whole = jax.jit(_pick)
 
 
 def _on_host(index: Any) -> Any:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxprml.arrays import precise
+from jaxprml.arrays import precise, under_jit
 from jaxprml.inputs import Data, Inputs, read_data
 from jaxprml.models.base import Fit, Model
 from jaxprml.pytree import is_traced, walk
@@ -50,10 +50,19 @@ def fit(
     return result.updated(input_names=inputs.x.names)
 
 
+def fit_data(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
+    """`fit` on arrays, without its errors."""
+    if model.has_rescue and not (is_traced((model, data, init, limits, strict)) or under_jit()):
+        # Most problems are well conditioned, and so are spared compiling the rescue.
+        quick: Fit = _fit(model, data, init, limits.updated(careful=False), strict)
+        if int(quick.status) != Status.ILL_CONDITIONED:
+            return quick
+    return _fit(model, data, init, limits, strict)  # type: ignore[no-any-return]
+
+
 @jax.jit
 @precise
-def fit_data(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
-    """The compiled core of `fit`."""
+def _fit(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
     return model.fit_arrays(data.without_wild_rows(), init, limits).nan_if_failed(strict)
 
 

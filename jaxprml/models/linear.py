@@ -10,11 +10,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxprml import solvers
-from jaxprml.arrays import map_in_chunks
+from jaxprml.arrays import dot, map_in_chunks
 from jaxprml.bases import BasisLike, Polynomial, chain_size, place_chain, stages
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.likelihoods import Gaussian, Likelihood
-from jaxprml.models.base import Folds, Model
+from jaxprml.models.base import Folds, Model, Then
 from jaxprml.models.frame import Frame
 from jaxprml.models.linear_fit import LinearFit
 from jaxprml.penalties import Penalty
@@ -100,38 +100,57 @@ class Linear(Model):
         to_make = 3 * rows * columns + 8 * (rows + columns + min(rows, columns) ** 2) * targets
         return to_make * data.x.dtype.itemsize, 4 * columns * targets * data.x.dtype.itemsize
 
+    @property
+    def has_rescue(self) -> bool:
+        if self.penalty is None or not self.penalty.has_kink:
+            return True
+        return self.penalty.piecewise_linear and self.likelihood.quadratic
+
     def has_fast_path(self, path: str) -> bool:
         return path == "penalty.lam" and isinstance(self.penalty, Scaled)
 
     def fit_path(
-        self, path: str, values: Array, data: Data, folds: Folds, then: Callable[[Any, Array], Any]
+        self, path: str, values: Array, data: Data, folds: Folds, then: Then, careful: bool
     ) -> Any:
-        assert self.penalty is not None
         order = jnp.argsort(-values)
         lams = values[order]
-        model = self.updated(penalty=self.penalty.updated(lam=lams[-1]))
-        shared = model.set_up(data) if all(s.is_placed for s in stages(self.basis)) else None
-        grams = None
-        if shared and folds.parts and paths.can_compress(shared.design, self.likelihood):
-            grams = paths.fold_grams(shared.design, *folds.parts)
 
-        def fit_fold(fold: Array) -> Any:
-            train = data.updated(weights=folds.weights[fold])
-            setup = shared._replace(data=train) if shared else model.set_up(train)
-            gram = None if grams is None else grams[fold]
-            solutions = setup.by_target(lambda problem, _: paths.solve_path(problem, lams, gram))
-
-            def finish(lane: tuple[Array, Solution]) -> Any:
-                lam, solution = lane
-                placed = setup.model.updated(penalty=model.penalty.updated(lam=lam))  # type: ignore[union-attr]
-                return then(setup._replace(model=placed).finish(solution), fold)
-
-            results = map_in_chunks(
-                finish, (lams, solutions), 4 * data.t.size * data.t.dtype.itemsize
+        def fit_folds(train: Data, folds: Folds, numbers: Array) -> Any:
+            """Folds that share the features of `train`."""
+            setup = self._at(lams[-1]).set_up(train)
+            solutions = setup.by_target(
+                lambda problem, _: paths.solve_paths(problem, lams, *folds, careful)
             )
-            return jax.tree.map(lambda a: a[jnp.argsort(order)], results)
 
-        return lax.map(fit_fold, jnp.arange(len(folds.weights)))
+            def finish_fold(fold: tuple[Array, Array, Solution]) -> Any:
+                number, weights, solutions = fold
+
+                def finish(lane: tuple[Array, Solution]) -> Any:
+                    own = setup._replace(
+                        model=setup.model._at(lane[0]), data=data.updated(weights=weights)
+                    )
+                    return then(own.finish(lane[1]), number)
+
+                return map_in_chunks(
+                    finish, (lams, solutions), 4 * data.t.size * data.t.dtype.itemsize
+                )
+
+            return lax.map(finish_fold, (numbers, folds.weights, solutions))
+
+        def fit_alone(fold: tuple[Array, Array]) -> Any:
+            results = fit_folds(data.updated(weights=fold[1]), Folds(fold[1][None]), fold[0][None])
+            return jax.tree.map(lambda a: a[0], results)
+
+        numbers = jnp.arange(len(folds.weights))
+        if all(stage.is_placed for stage in stages(self.basis)):
+            results = fit_folds(data, folds, numbers)
+        else:
+            results = lax.map(fit_alone, (numbers, folds.weights))
+        return jax.tree.map(lambda a: a[:, jnp.argsort(order)], results)
+
+    def _at(self, lam: Array) -> "Linear":
+        assert self.penalty is not None
+        return self.updated(penalty=self.penalty.updated(lam=lam))
 
     def set_up(self, data: Data, raw: bool = False) -> "Setup":
         """Place the basis, and choose the coordinates to solve in. `raw` maps no polynomial."""
@@ -148,7 +167,7 @@ class Linear(Model):
         if basis and data.weights is not None:
             features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
         # One pass serves twice: the mean of a column is finite only if all of it is.
-        mean = lax.stop_gradient((weights / jnp.sum(weights)) @ features)
+        mean = lax.stop_gradient(dot((weights / jnp.sum(weights)), features))
         finite = jnp.isfinite(mean).all() & (jnp.isfinite(x).all() if basis else True)
         frame = frame.updated(center=mean if self.intercept is True else None)
         design = frame.design(features, self.intercept)
@@ -223,7 +242,7 @@ class Setup(NamedTuple):
             intercept=intercept,
             rank=None
             if solution.rank is None
-            else jnp.min(solution.rank) - (model.intercept is True),
+            else jnp.min(solution.rank) - int(model.intercept is True),
             noise_variance=model.likelihood.noise_variance(mean_misfit),
             frame=frame,
             coordinates=u,

@@ -28,8 +28,9 @@ class Penalty(Module):
 
     #: `value` is sum(lam_j * coef_j**2) / 2: one Newton step fits, and wide designs have a dual.
     quadratic: ClassVar[bool] = False
-    #: No more coefficients than rows are ever nonzero, which bounds the solver's work space.
-    sparse: ClassVar[bool] = False
+    #: `value` is a weighted sum of |coef_j|: the support stays within the number of rows, and
+    #: the solution moves in straight lines as `lam` changes.
+    piecewise_linear: ClassVar[bool] = False
 
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         """The penalty, summed over the coefficients."""

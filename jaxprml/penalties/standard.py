@@ -39,7 +39,7 @@ class Lasso(Scaled):
     7.0
     """
 
-    sparse = True
+    piecewise_linear = True
 
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         # Not abs, whose derivative at 0 is 1: the symmetric choice is 0.
@@ -47,9 +47,6 @@ class Lasso(Scaled):
 
     def prox(self, z: Float[Array, "M *K"], step: Any) -> Float[Array, "M *K"]:
         return soft_threshold(z, step * self.lam_for(z.shape) / 2)
-
-    def conjugate(self, v: Float[Array, " M"]) -> Float[Array, " M"]:
-        return jnp.where(jnp.abs(v) <= self.lam / 2, jnp.zeros_like(v), jnp.inf)
 
     def log_normaliser(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         return lq_log_normaliser(self.lam_for(coef.shape), 1.0, coef)

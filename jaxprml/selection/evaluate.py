@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxprml.arrays import lanes_per_chunk, map_in_chunks, precise, shortcut, when
+from jaxprml.arrays import lanes_per_chunk, map_in_chunks, precise, shortcut, under_jit, when
 from jaxprml.inputs import Data
 from jaxprml.models.base import Fit, Folds, Model
 from jaxprml.pytree import Record, is_traced, replace, static
@@ -61,19 +61,28 @@ def evaluate_grid(job: Job, axes: Values, advance: Callable[[int], Any]) -> Resu
     values = {path: axes[path][place] for path, place in zip(axes, places, strict=True)}
     position = np.unique(chunks, return_index=True)[1].reshape(shape)
 
-    if is_traced((job, axes)):
+    if is_traced((job, axes)) or under_jit():
         results = _all_chunks(fast, job, values)
         return jax.tree.map(lambda a: a.reshape(chunks.size, *a.shape[2:])[position], results)  # type: ignore[no-any-return]
+    if fast and len(chunks) == 1:
+        # The folds' work is then nearly all that a fit on all the data needs, so skip the refit.
+        job = job.updated(keep_fits=True)
     parts = []
     for i, chunk in enumerate(chunks):
-        lanes = {path: array[i] for path, array in values.items()}
-        part = jax.device_get(_fast_chunk(fast, job, lanes)) if fast else None
-        # On the host, the fallback is not even compiled unless it is needed.
-        if part is None or np.any(part.status != Status.CONVERGED):
-            part = jax.device_get(_plain_chunk(job, lanes))
-        parts.append(part)
+        parts.append(_first_success(fast, job, {path: array[i] for path, array in values.items()}))
         advance(len(np.unique(chunk)))
+    if chunks.shape == (1, *shape):
+        return parts[0]
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[position], *parts)  # type: ignore[no-any-return]
+
+
+def _first_success(fast: str | None, job: Job, lanes: Values) -> Results:
+    """On the host, a fallback is not even compiled unless it is needed."""
+    for careful in (False, True) if fast else ():
+        results: Results = _fast_chunk(fast, careful, job, lanes)
+        if np.all(np.asarray(results.status) == Status.CONVERGED):
+            return results
+    return _plain_chunk(job, lanes)  # type: ignore[no-any-return]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -82,12 +91,12 @@ def _all_chunks(fast: str | None, job: Job, values: Values) -> Results:
         if not fast:
             return _plain_chunk(job, lanes)  # type: ignore[no-any-return]
         fixed = lax.stop_gradient((job, lanes))
-        results = _fast_chunk(fast, *fixed)
+        results = _fast_chunk(fast, False, *fixed)
         failed = jnp.any(results.status != Status.CONVERGED.value)
-        results = when(failed, lambda _: _plain_chunk(*fixed), results)
+        results = when(failed, lambda args: _plain_chunk(*args), fixed, results)
         return shortcut(_plain_chunk, results, job, lanes)  # type: ignore[no-any-return]
 
-    return lax.map(jax.checkpoint(chunk), values, length=None if values else 1)
+    return lax.scan(lambda _, lanes: (None, jax.checkpoint(chunk)(lanes)), None, values, None if values else 1)[1]
 
 
 @jax.jit
@@ -111,18 +120,23 @@ def _plain_chunk(job: Job, lanes: Values) -> Results:
     return map_in_chunks(point, (lanes, jnp.arange(count)), job.lane_bytes)  # type: ignore[no-any-return]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 @precise
-def _fast_chunk(path: str, job: Job, lanes: Values) -> Results:
+def _fast_chunk(path: str, careful: bool, job: Job, lanes: Values) -> Results:
     data, splits = job.data.without_wild_rows(), job.splits
     model = replace(job.model, {name: values[0] for name, values in lanes.items()})
-    along = functools.partial(model.fit_path, path, lanes[path], data)
-    scores, statuses, fits = None, [], None
-    if splits:
-        judged = along(splits.folds(data), lambda fit, split: splits.judge(fit, data, split))
-        scores, status = splits.pool(data, *judged)
-        statuses.append(status)
-    if job.keep_fits or not splits:
-        fits = along(Folds(data.frequencies[None]), lambda fit, _: fit.nan_if_failed())[0]
-        statuses.append(fits.status)
-    return Results(functools.reduce(jnp.maximum, statuses), scores, fits if job.keep_fits else None)
+    folds = splits.folds(data) if splits else Folds(data.frequencies[None])
+    count = len(folds.weights)
+    if job.keep_fits and splits and splits.train is not None:
+        folds = folds._replace(weights=jnp.vstack([folds.weights, data.frequencies]))
+
+    def then(fit: Fit, fold: Array) -> tuple[Any, Fit | None]:
+        verdict = splits.judge(fit, data, jnp.minimum(fold, count - 1)) if splits else fit.status
+        return verdict, fit.nan_if_failed() if job.keep_fits else None
+
+    verdicts, fits = model.fit_path(path, lanes[path], data, folds, then, careful)
+    fits = fits and fits[-1]
+    if not splits:
+        return Results(verdicts[0], None, fits)
+    scores, status = splits.pool(data, *(part[:count] for part in verdicts))
+    return Results(jnp.maximum(status, fits.status) if fits else status, scores, fits)

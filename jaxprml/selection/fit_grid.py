@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprml.models.base import Fit
-from jaxprml.pytree import Record, static
+from jaxprml.pytree import Record, is_traced, static
 
 
 def merge_axes(parts: list[Any], shape: tuple[int, ...], looped: tuple[int, ...]) -> Any:
     """One array over a grid, from an array over its other axes at each point of the `looped` ones."""
-    xp: Any = np if all(isinstance(part, np.ndarray | np.generic) for part in parts) else jnp
+    if not looped:
+        return parts[0]
+    xp: Any = jnp if is_traced(parts) else np
     stacked = xp.stack(parts).reshape(tuple(shape[axis] for axis in looped) + parts[0].shape)
     return xp.moveaxis(stacked, tuple(range(len(looped))), looped)
 

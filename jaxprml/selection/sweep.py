@@ -92,16 +92,16 @@ def sweep(
         notes += edges
     if notes:
         warnings.warn(" ".join(notes), stacklevel=2)
-    return result
+    return result if job.keep_fits else result.updated(fits=None)
 
 
 def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> Sweep:
     shape = tuple(len(axis.values) for axis in axes)
     looped = tuple(i for i, axis in enumerate(axes) if axis.looped)
     numbers = {axis.path: axis.values for axis in axes if not axis.looped}
-    watched = "ipykernel" in sys.modules or None  # None: only if stderr is a terminal.
+    hidden = False if "ipykernel" in sys.modules else None  # None: unless stderr is a terminal.
     parts = []
-    with tqdm(total=math.prod(shape), delay=2, leave=False, disable=watched and False) as bar:
+    with tqdm(total=math.prod(shape), delay=2, leave=False, disable=hidden) as bar:
         for choice in itertools.product(*(axes[i].values for i in looped)):
             changes = {axes[i].path: value for i, value in zip(looped, choice, strict=True)}
             model = in_dtype(replace(job.model, changes), job.data.x.dtype)
@@ -111,7 +111,7 @@ def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> Sweep:
         lambda *a: merge_axes(list(a), shape, looped), *(p[:2] for p in parts)
     )
     fits: Any = None
-    if job.keep_fits:
+    if all(part.fits for part in parts):
         batches = tuple(part.fits.updated(input_names=inputs.x.names) for part in parts)  # type: ignore[union-attr]
         fits = FitGrid(batches, shape, looped) if looped else batches[0]
     return jax.device_put(Sweep(status, scores, fits))  # type: ignore[no-any-return]
@@ -137,9 +137,12 @@ def _with_best(
     if traced and any(axis.looped for axis in axes):
         return result, []  # The shape of the best fit is not known until the program runs.
 
-    best_model = in_dtype(replace(model, numbers | dict(choices)), inputs.data.x.dtype)
-    fit = fit_data(best_model, inputs.data, None, Limits(), True)
-    raise_if_failed(fit.status, best_model, inputs, "The refit at the sweep's best point")
+    if result.fits is not None and not is_traced(result):
+        fit = result.fits[tuple(map(int, best))]
+    else:
+        best_model = in_dtype(replace(model, numbers | dict(choices)), inputs.data.x.dtype)
+        fit = fit_data(best_model, inputs.data, None, Limits(), True)
+        raise_if_failed(fit.status, best_model, inputs, "The refit at the sweep's best point")
     edges = [] if traced else [axis.path for axis, i in chosen if axis.ends_at(i)]
     notes = [f"The best {path} is on the edge of the grid: extend the grid." for path in edges]
     return result.updated(best_fit=fit.updated(input_names=inputs.x.names)), notes

@@ -9,8 +9,11 @@ from jaxprml.solvers.problem import Limits, Problem, Solution
 
 def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     """Minimise by the method that the penalty calls for. `u`, `loss` and `misfit` differentiate."""
-    method = kinked if problem.penalty is not None and problem.penalty.has_kink else smooth
-    solution: Solution = method.solve(problem, init, limits)
+    penalty = problem.penalty
+    if penalty is None or not penalty.has_kink:
+        solution = smooth.solve(problem, init, limits)
+    else:
+        solution = kinked.solve(problem, init, limits)
     return solution._replace(
         loss=shortcut(Problem.loss, solution.loss, problem, solution.u),
         misfit=shortcut(Problem.misfit, solution.misfit, problem, solution.u),

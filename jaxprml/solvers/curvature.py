@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import dot, epsilon, ratio
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.factor import Factor, Matrix, factorise
 from jaxprml.solvers.problem import Problem
+from jaxprml.status import nan_unless
 
 type Curvature = Factor | DualFactor
 
@@ -23,15 +24,17 @@ def has_dual(problem: Problem) -> bool:
     return columns > rows + problem.free and ridge and problem.transform is None
 
 
-def factoriser(problem: Problem) -> Callable[[Array, Array], Curvature]:
+def factoriser(problem: Problem, careful: bool) -> Callable[[Array, Array], Curvature]:
     """A function from the point u and each row's weighted curvature to the factored Hessian."""
     if has_dual(problem):
-        span = RowSpan.of(problem)
-        return lambda _, curvatures: span.factor(curvatures)
-    return lambda u, curvatures: primal_factor(problem, u, curvatures)
+        span = RowSpan.of(problem, careful)
+        return lambda _, curvatures: span.factor(curvatures, careful)
+    return lambda u, curvatures: primal_factor(problem, u, curvatures, careful)
 
 
-def primal_factor(problem: Problem, u: Array, curvatures: Array, gram: Any = None) -> Factor:
+def primal_factor(
+    problem: Problem, u: Array, curvatures: Array, careful: bool, gram: Any = None
+) -> Factor:
     """Factor Φᵀ diag(curvatures) Φ + the penalty's Hessian. `gram` is the first term, if known."""
     design = problem.design
 
@@ -43,6 +46,7 @@ def primal_factor(problem: Problem, u: Array, curvatures: Array, gram: Any = Non
     return factorise(
         (design.gram(curvatures) if gram is None else gram) + penalty_hessian(lambda v: v),
         lambda frame: design.gram(curvatures, frame) + penalty_hessian(lambda v: frame @ v),
+        careful,
         design.levels(curvatures),
         problem.penalised,
     )
@@ -65,7 +69,7 @@ class RowSpan(Record):
     projection: Float[Array, "N N"]
 
     @classmethod
-    def of(cls, problem: Problem) -> "RowSpan":
+    def of(cls, problem: Problem, careful: bool) -> "RowSpan":
         """The span for a problem that `has_dual`."""
         matrix, free = problem.design.matrix(), problem.free
         squares = jnp.mean(matrix**2, axis=0)[free:]
@@ -82,13 +86,17 @@ class RowSpan(Record):
         def kernel_matrix(rows: Array) -> Array:
             return (rows * stretch[None] ** 2) @ rows.T
 
-        kernel = factorise(kernel_matrix(matrix), lambda frame: kernel_matrix(frame.T @ matrix))
+        kernel = factorise(
+            kernel_matrix(matrix), lambda frame: kernel_matrix(frame.T @ matrix), careful
+        )
+        if not careful:  # A penalty forgives an unclear rank, but not an inaccurate factor.
+            kernel = nan_unless(kernel.resolved, kernel)
         intercept = free * stretch[0] * matrix[:, 0] @ kernel.whitener
         projection = jnp.eye(len(matrix), dtype=lam.dtype)
         projection -= ratio(jnp.outer(intercept, intercept), intercept @ intercept)
         return cls(matrix, stretch, kernel, strength, jnp.min(lam) == strength, projection)
 
-    def factor(self, curvatures: Float[Array, " N"]) -> "DualFactor":
+    def factor(self, curvatures: Float[Array, " N"], careful: bool) -> "DualFactor":
         """The factored Hessian, given each row's weighted curvature."""
         design = Design(self.kernel.root.T)
 
@@ -97,22 +105,24 @@ class RowSpan(Record):
             return design.gram(curvatures, frame) + self.strength * seen.T @ seen
 
         within = design.gram(curvatures) + self.strength * self.projection
-        inner = factorise(within, measure, metric=lambda columns: self.projection @ columns)
+        inner = factorise(
+            within, measure, careful, metric=lambda columns: self.projection @ columns
+        )
         return DualFactor(self, inner, jnp.sqrt(curvatures @ self.matrix**2))
 
     def reduce(self, r: Float[Array, " P"]) -> Float[Array, " N"]:
         """A gradient's coordinates in the span."""
-        return (self.matrix @ (self.stretch**2 * r)) @ self.kernel.whitener
+        return (dot(self.matrix, (self.stretch**2 * r))) @ self.kernel.whitener
 
     def expand(self, v: Float[Array, " N"]) -> Float[Array, " P"]:
         """The point u with coordinates v in the span."""
-        return self.stretch**2 * ((self.kernel.whitener @ v) @ self.matrix)
+        return self.stretch**2 * dot(self.kernel.whitener @ v, self.matrix)
 
     def beyond(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """The step across the span that a gradient asks for, at unit strength."""
         step = self.stretch**2 * r
         for _ in range(2):  # The second projection removes the rounding of the first.
-            step -= self.expand((self.matrix @ step) @ self.kernel.whitener)
+            step -= self.expand((dot(self.matrix, step)) @ self.kernel.whitener)
         return step
 
 

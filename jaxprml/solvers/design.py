@@ -1,6 +1,7 @@
 """The design matrix. Every product with it goes through here."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxprml.arrays import dot
 from jaxprml.pytree import Record, static
 
-_BLOCK_ENTRIES = 2**17
-_BLOCK_ROWS = 1024
-_PANEL_COLUMNS = 128
+_BLOCK_ENTRIES = 2**16
+_GRAM_ROWS = 512
+_PANEL_COLUMNS = 64
+_STRIPS = 4
 
 
 class Design(Record):
@@ -38,9 +41,24 @@ class Design(Record):
             block = block - self.center[None]
         return jnp.pad(block, ((0, 0), (1, 0)), constant_values=1) if self.constant else block
 
+    def first_column(self) -> Float[Array, " N"]:
+        """What a free intercept multiplies."""
+        return (
+            jnp.ones_like(self.features, shape=len(self.features))
+            if self.constant
+            else self.features[:, 0]
+        )
+
+    def columns(self, start: int) -> Float[Array, "P-start N"]:
+        """The columns from `start` on, as rows. XLA fuses this form into what follows."""
+        rows = self.features.T if self.center is None else self.features.T - self.center[:, None]
+        if self.constant and not start:
+            return jnp.pad(rows, ((1, 0), (0, 0)), constant_values=1)
+        return rows[start - self.constant :]
+
     def times(self, u: Float[Array, "P *K"]) -> Float[Array, "N *K"]:
         """This matrix times u."""
-        return self.matrix() @ u
+        return dot(self.matrix(), u)
 
     def levels(self, weights: Float[Array, " N"]) -> Float[Array, " P"]:
         """The norm that centring took from each column. Rounding is relative to this."""
@@ -53,13 +71,14 @@ class Design(Record):
         weights: Float[Array, " n"],
         *columns: Float[Array, " n"],
         rows: Int[Array, " n"] | None = None,
+        least_rows: int = 8,
     ) -> Any:
         """Sum `term(block, weights, *columns)` over blocks. Rows of weight 0 must add nothing."""
         count = len(weights)
-        blocks = -(-count // max(_BLOCK_ROWS, _BLOCK_ENTRIES // self.shape[1]))
-        if blocks <= 2:
+        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // self.shape[1]))
+        if blocks <= 4:
             return term(self.matrix(slice(None) if rows is None else rows), weights, *columns)
-        size = -(-count // blocks)
+        size = _STRIPS * -(-count // (blocks * _STRIPS))
 
         def block_term(i: Any) -> Any:
             # The last block reaches back to stay in bounds, and gives repeated rows no weight.
@@ -74,25 +93,35 @@ class Design(Record):
             0, blocks, lambda i, total: jax.tree.map(jnp.add, total, block_term(i)), zeros
         )
 
-    def gram(
+    def gram(self, weights: Float[Array, " N"], frame: Any = None) -> Float[Array, "P P"]:
+        """Aᵀ diag(weights) A, where A is this matrix, times `frame` if that is given."""
+        return self.gram_and_cross(weights, weights, frame)[0]
+
+    def gram_and_cross(
         self,
         weights: Float[Array, " n"],
+        t: Float[Array, " n"],
         frame: Float[Array, "P P"] | None = None,
         rows: Int[Array, " n"] | None = None,
-    ) -> Float[Array, "P P"]:
-        """Aᵀ diag(weights) A, where A is this matrix, times `frame` if that is given."""
+    ) -> tuple[Float[Array, "P P"], Float[Array, " P"]]:
+        """`gram`, and Aᵀ diag(weights) t from the same pass."""
         # XLA has no symmetric product, so panels skip most of what lies above the diagonal.
         size = self.shape[1]
-        count = min(4, max(1, round(size / _PANEL_COLUMNS))) if len(weights) > size else 1
-        edges = [size * i // count for i in range(count + 1)]
+        count = min(4, (size + _PANEL_COLUMNS // 2) // _PANEL_COLUMNS) if len(weights) > 2 * _GRAM_ROWS else 1
+        edges = [size * i // count // 8 * 8 for i in range(count)] if count > 1 else [0]
 
-        def panels(block: Array, weights: Array) -> list[Array]:
+        def products(block: Array, weights: Array, t: Array) -> tuple[list[Array], Array]:
             block = block if frame is None else block @ frame
-            left = block.T * weights[None]
-            return [left[start:stop] @ block[:, :stop] for start, stop in itertools.pairwise(edges)]
+            # A narrow product is too small to share among cores, unless it is split by rows.
+            strips = _STRIPS if size <= 256 and len(block) >= _GRAM_ROWS else 1
+            right = block.reshape(math.gcd(strips, len(block)), -1, size)
+            left = right.mT * weights.reshape(len(right), 1, -1)
+            bounds = itertools.pairwise([*edges, size])
+            panels = [jnp.sum(left[:, a:b] @ right[..., :b], axis=0) for a, b in bounds]
+            return panels, dot(weights * t, block)
 
-        parts = self.sum_rows(panels, weights, rows=rows)
-        if count == 1:
-            return parts[0]  # type: ignore[no-any-return]
-        lower = jnp.vstack([jnp.pad(p, ((0, 0), (0, size - p.shape[1]))) for p in parts])
-        return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
+        panels, cross = self.sum_rows(products, weights, t, rows=rows, least_rows=_GRAM_ROWS * (1 + (size <= 256)))
+        if len(panels) == 1:
+            return panels[0], cross
+        lower = jnp.vstack([jnp.pad(p, ((0, 0), (0, size - p.shape[1]))) for p in panels])
+        return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T), cross

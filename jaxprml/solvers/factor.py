@@ -8,7 +8,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon, ratio, when
+from jaxprml.arrays import dot, epsilon, ratio, when
 from jaxprml.pytree import Record
 
 type Matrix = Float[Array, "P P"]
@@ -37,11 +37,11 @@ class Factor(Record):
 
     def solve(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """H⁺ r."""
-        return self.whitener @ (self.shrink * (r @ self.whitener))
+        return dot(self.whitener, self.shrink * dot(r, self.whitener))
 
     def solve_null(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """The inverse of the metric within the null space, times r."""
-        return self.null @ (r @ self.null)
+        return dot(self.null, dot(r, self.null))
 
     @property
     def condition(self) -> Array:
@@ -56,13 +56,14 @@ class Factor(Record):
 def factorise(
     matrix: Matrix,
     measure: Callable[[Matrix], Matrix],
+    careful: bool,
     levels: Any = 0,
     metric: Callable[[Matrix], Array] = lambda columns: columns,
 ) -> Factor:
     """Factor the Gram matrix H of some design, as accurately as a QR of the design would.
 
     `measure(W)` gives Wᵀ H W from the design itself. It runs only if Cholesky's factor of
-    `matrix` is too ill-conditioned to trust. `levels` are the norms that centring removed.
+    `matrix` is too ill-conditioned to trust, and `careful`. `levels` are the norms that centring removed.
     """
     size = len(matrix)
     # Centring hides lost digits, so a column is never judged against less than its level allows.
@@ -70,10 +71,14 @@ def factorise(
     lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
     identity = jnp.eye(size, dtype=matrix.dtype)
     whitener = solve_triangular(lower, identity, lower=True).T
-    plain = Factor(lower.T, whitener, 0 * identity, norms, jnp.int32(size), jnp.asarray(True))
+    plain = Factor(
+        lower.T, whitener, jnp.zeros_like(matrix), norms, jnp.int32(size), jnp.asarray(True)
+    )
     trusted = plain.condition**2 <= 4 / epsilon(matrix) ** 0.5
+    if not careful:
+        return plain.updated(resolved=trusted)
     doubtful = ~trusted & jnp.isfinite(norms).all()
-    return when(doubtful, lambda f: _reveal_rank(matrix, f.norms, measure, metric), plain)
+    return when(doubtful, lambda norms: _reveal_rank(matrix, norms, measure, metric), norms, plain)
 
 
 def _reveal_rank(

@@ -8,29 +8,35 @@ from jaxtyping import Array
 
 from jaxprml.arrays import epsilon, ratio
 from jaxprml.penalties import Penalty
-from jaxprml.solvers import newton, working_set
+from jaxprml.solvers import homotopy, working_set
+from jaxprml.solvers.descent import Step, descend
 from jaxprml.solvers.implicit import Inverse, stationary
 from jaxprml.solvers.least_squares import LeastSquares
+from jaxprml.solvers.optimality import next_to_zero
 from jaxprml.solvers.problem import Expansion, Limits, Problem, Solution
 from jaxprml.solvers.support import (
+    Block,
     Support,
     at_size,
     block_sizes,
     least_damping,
     penalty_derivatives,
-    solve_block,
 )
 from jaxprml.solvers.working_set import Iterate, Outcome
 from jaxprml.status import Status, first_status
 
-# One solve cannot repay the compile time of many block sizes.
-_GROWTH = 6
+# One solve of a design smaller than this cannot repay the compile time of many block sizes.
+_LARGE = 10**6
 
 
 def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     """The minimiser, with exact zeros, differentiable in everything that `problem` holds."""
     fixed, init = lax.stop_gradient((problem, init))
-    solution = minimise(fixed, init, limits)
+    by_default = init is None and limits.tol is None and limits.max_steps is None
+    if homotopy.applies(fixed) and by_default and not limits.careful:
+        solution = homotopy.solve(fixed)
+    else:
+        solution = minimise(fixed, init, limits)
     u = solution.u
     free = _unpinned(fixed, u)
     return solution._replace(
@@ -44,10 +50,10 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
 
     def minimise_model(model: LeastSquares, u: Array | None, limits: Limits) -> Outcome:
         start = Iterate.start(model, None if u is None else u[free:])
-        sizes = block_sizes(model, penalty, _GROWTH)
+        sizes = _sizes(model, penalty)
         return working_set.minimise(model, penalty, start, limits, sizes)
 
-    def propose(u: Array, point: Expansion, damping: Array) -> newton.Step:
+    def propose(u: Array, point: Expansion, damping: Array) -> Step:
         # Rows with almost no curvature inflate the model's response, but not its rounding.
         model = LeastSquares.around(problem, u, damping, point.reference)
         model = model.updated(magnitude=point.scale)
@@ -57,17 +63,14 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
         moved += model.mass * (direction[0] + model.means @ direction[free:]) ** 2
         extent = jnp.abs(u[free:]) @ jnp.sqrt(model.squares) + jnp.abs(u[0]) * jnp.sqrt(model.mass)
         noise = 8 * epsilon(u) * (extent + point.scale)
-        return newton.Step(
-            direction, jnp.sqrt(moved), noise, jnp.asarray(True), outcome.status, None
-        )
+        return Step(direction, jnp.sqrt(moved), noise, jnp.asarray(True), outcome.status, None)
 
     if problem.likelihood.quadratic:
         model = LeastSquares.around(problem, problem.zeros())
         solution = least_squares_solution(problem, model, minimise_model(model, init, limits))
     else:
-        solution, _ = newton.descend(
-            problem, problem.zeros() if init is None else init, limits, propose
-        )
+        start = Solution.start(problem.zeros() if init is None else init)
+        solution, _ = descend(problem, start, limits, propose)
 
     coef = solution.u[free:]
     whole, parts = penalty.value(coef), jnp.sum(penalty.each(coef))
@@ -84,6 +87,10 @@ def least_squares_solution(problem: Problem, model: LeastSquares, outcome: Outco
     return Solution(u, outcome.status, outcome.rounds, outcome.optimality, loss, misfit)
 
 
+def _sizes(model: LeastSquares, penalty: Penalty) -> tuple[int, ...]:
+    return block_sizes(model, penalty, growth=3 if model.columns.size > _LARGE else 6)
+
+
 def _penalty(problem: Problem) -> Penalty:
     assert problem.penalty is not None
     return problem.penalty
@@ -92,7 +99,7 @@ def _penalty(problem: Problem) -> Penalty:
 def _unpinned(problem: Problem, u: Array) -> Array:
     """Which coefficients can move: those off zero, and those that no kink holds there."""
     coef = u[problem.free :]
-    nudge = jnp.full_like(coef, jnp.finfo(u.dtype).tiny ** 0.5)
+    nudge = next_to_zero(coef)
     squares = LeastSquares.around(problem, u, 1.0, 1.0).squares
     loose = _penalty(problem).prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
     return (coef != 0) | (loose & (squares > 0))
@@ -100,8 +107,7 @@ def _unpinned(problem: Problem, u: Array) -> Array:
 
 def _off_kink(coef: Array, free: Array) -> Array:
     """`coef`, moved to where the penalty's derivatives are finite."""
-    nudge = jnp.where(coef == 0, jnp.finfo(coef.dtype).tiny ** 0.5, 0).astype(coef.dtype)
-    return jnp.where(free, coef + nudge, 1)
+    return jnp.where(free, coef + jnp.where(coef == 0, next_to_zero(coef), 0), 1)
 
 
 def _on_support(u: Array, args: tuple[Problem, Array]) -> Array:
@@ -123,14 +129,12 @@ def _invert(state: Any) -> Inverse:
     def inverse(r: Array) -> tuple[Array, Array]:
         pull = r[first:] - first * r[0] * model.means
 
-        def solve_support(size: int, step: Array) -> Array:
-            index, member = support.first(size)
-            return step.at[index].set(
-                solve_block(model, index, member, diagonal[index], pull[index])[0]
-            )
+        def solve_support(index: Array, listed: Array, step: Array) -> Array:
+            part, _ = Block.of(model, index).solve(listed, diagonal[index], pull[index])
+            return step.at[index].set(part)
 
-        sizes = block_sizes(model, penalty, _GROWTH)
-        step = at_size(sizes, support.count, solve_support, jnp.zeros_like(pull))
+        sizes = _sizes(model, penalty)
+        step = at_size(sizes, support, solve_support, jnp.zeros_like(pull))
         if first:
             step = jnp.append(r[0] / model.mass - model.means @ step, step)
         return step, jnp.abs(r @ step)

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import dot, epsilon, ratio
 from jaxprml.pytree import Record
 from jaxprml.solvers.problem import Problem
 
@@ -29,21 +29,14 @@ class LeastSquares(Record):
     @classmethod
     def around(cls, problem: Problem, u: Array, damping: Any = 0, reference: Any = 0) -> Any:
         """The second-order model of the problem's loss at u. A quadratic loss is its own."""
-        matrix, weights = problem.design.matrix(), problem.weights
-        if problem.likelihood.quadratic:
-            f, curvature = jnp.zeros_like(weights), problem.constant_curvature()
-            slope = problem.row_derivatives(f, problem.t)[0]
-        else:
-            f = jnp.where(weights > 0, matrix @ u, 0)
-            slope, curvature = problem.damped_derivatives(f, problem.t, damping, reference)
-        weights = weights * curvature
-        target = f - ratio(slope, curvature)
-
-        constant = matrix[:, 0] if problem.free else jnp.zeros_like(weights)
-        features, mass = matrix[:, problem.free :], weights @ constant**2
+        target, curvatures = problem.working_response(u, damping, reference)
+        design, weights = problem.design, problem.weights * curvatures
+        constant = design.first_column() if problem.free else jnp.zeros_like(weights)
+        mass, root = weights @ constant**2, jnp.sqrt(weights)
         share = ratio(weights * constant, mass)
-        level, means, root = share @ target, share @ features, jnp.sqrt(weights)
-        columns = (features.T - jnp.outer(means, constant)) * root[None]
+        level = share @ target
+        means = design.sum_rows(lambda block, share: dot(share, block), share)[problem.free :]
+        columns = (design.columns(problem.free) - jnp.outer(means, constant)) * root[None]
         response = (target - level * constant) * root
 
         # What centring leaves of a constant column is rounding, which must get no coefficient.

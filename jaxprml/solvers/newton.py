@@ -1,158 +1,76 @@
-"""Newton's method: one damped outer loop, and its step for smooth objectives."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""Newton's method for smooth objectives. A quadratic one needs a single step."""
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jaxprml.arrays import epsilon, ratio
-from jaxprml.solvers.curvature import Curvature, factoriser
-from jaxprml.solvers.problem import Expansion, Limits, Problem, Solution
+from jaxprml.solvers.curvature import Curvature, factoriser, has_dual, primal_factor
+from jaxprml.solvers.descent import Step, descend
+from jaxprml.solvers.factor import Factor
+from jaxprml.solvers.moments import Moments
+from jaxprml.solvers.problem import RUNNING, Expansion, Limits, Problem, Solution
 from jaxprml.status import Status, first_status
 
-MAX_STEPS = 200
-_RUNNING = -1
-# Newton converges in a few steps once the objective is flat, unless the optimum is at infinity.
-_FLAT_STEPS = 15
 
-
-class Step(NamedTuple):
-    """The move to the minimum of a local model."""
-
-    direction: Float[Array, " P"]
-    #: Its length in the norm of the Hessian, Newton's decrement, and how much may be rounding.
-    size: Array
-    noise: Array
-    #: Whether the coefficients, and not only the outputs, have stopped moving.
-    settled: Array
-    #: `CONVERGED`, or why the local model could not be minimised.
-    status: Array
-    extra: Any
-
-
-class _State(NamedTuple):
-    solution: Solution
-    damping: Array
-    size: Array
-    first_size: Array
-    flat_steps: Array
-    extra: Any
-
-
-def minimise(
-    problem: Problem, u: Array, limits: Limits, fixed: Curvature | None = None
-) -> tuple[Solution, Curvature]:
-    """Minimise a smooth objective from u. A quadratic one is factored once, or uses `fixed`.
-
-    Its first step solves it, and later ones refine that answer on the rows themselves.
-    """
-    likelihood_is_quadratic = problem.likelihood.quadratic
-    factor_at = factoriser(problem) if fixed is None else None
-    if problem.is_quadratic and factor_at:
-        fixed = factor_at(problem.zeros(), problem.weights * problem.constant_curvature())
-
-    def curvatures(u: Array, point: Expansion, damping: Array) -> Array:
-        if likelihood_is_quadratic:
-            return problem.weights * problem.constant_curvature()
-        f = jnp.where(problem.weights > 0, problem.design.matrix() @ u, 0)
-        return (
-            problem.weights * problem.damped_derivatives(f, problem.t, damping, point.reference)[1]
-        )
+def minimise(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curvature]:
+    """The minimiser of least norm, and the factored Hessian there. Iteration starts from u."""
+    if problem.is_quadratic and not has_dual(problem):
+        return minimise_quadratic(problem, Moments.of(problem), limits)
+    factor_at = factoriser(problem, limits.careful)
+    if problem.is_quadratic:
+        factor = factor_at(u, problem.weights * problem.constant_curvature())
+        return refine(problem, problem.zeros(), factor, limits), factor
 
     def propose(u: Array, point: Expansion, damping: Array) -> Step:
-        factor = fixed or factor_at(u, curvatures(u, point, damping))  # type: ignore[misc]
-        gradient = point.gradient + jax.grad(problem.penalty_value)(u)
-        direction = -factor.solve(gradient)
-        size = jnp.sqrt(jnp.abs(gradient @ direction))
-        eps, extent = epsilon(u), jnp.abs(u) @ factor.norms
-        noise = 4 * eps * (extent + jnp.sqrt(point.misfit) * factor.condition)
-        # The gradient too must vanish, in case the factor has dropped a direction that matters.
-        motion = jnp.abs(direction) * factor.norms + ratio(jnp.abs(gradient), factor.norms)
-        settled = jnp.max(motion) <= eps**0.25 * (extent + point.scale)
-        direction -= factor.solve_null(jax.grad(problem.norm)(u))
-        status = first_status((~factor.resolved, Status.ILL_CONDITIONED))
-        return Step(direction, size, noise, settled, status, None if fixed else factor)
+        _, curvatures = problem.working_response(u, damping, point.reference)
+        factor = factor_at(u, problem.weights * curvatures)
+        return _step(problem, factor, u, point)._replace(extra=factor)
 
-    solution, last = descend(problem, u, limits, propose)
-    factor = fixed or last
+    solution, factor = descend(problem, Solution.start(u), limits, propose)
     return solution._replace(rank=factor.rank), factor
 
 
-def descend(
-    problem: Problem, u: Array, limits: Limits, propose: Callable[[Array, Expansion, Array], Step]
-) -> tuple[Solution, Any]:
-    """Follow the steps of `propose(u, expansion, damping)`. Returns the last step's `extra` too."""
-    tol, max_steps = limits.filled(u, MAX_STEPS)
-    eps = epsilon(u)
-    propose = jax.jit(propose)  # Traced once, though its shapes are needed first.
+def minimise_quadratic(
+    problem: Problem, moments: Moments, limits: Limits
+) -> tuple[Solution, Factor]:
+    """Solve the normal equations, and go back to the rows only if rounding could show."""
+    curvatures, origin = problem.weights * problem.constant_curvature(), moments.origin
+    factor = primal_factor(problem, origin, curvatures, limits.careful, moments.gram)
+    v = factor.solve(moments.cross)
+    misfit, tol = moments.misfit(v), limits.tolerance(v)
+    gradient = moments.gram @ v - moments.cross + jax.grad(problem.penalty_value)(v)
+    optimality = jnp.sqrt(ratio(jnp.abs(gradient @ factor.solve(gradient)), moments.total))
+    exact = (epsilon(v) * factor.condition**2 <= tol) & moments.resolves(v, misfit, tol)
+    # The way back to raw monomials cancels, so it needs every digit that refinement can give.
+    exact &= factor.resolved & (optimality <= tol) & (problem.transform is None)
+    status = first_status((exact, Status.CONVERGED), otherwise=RUNNING)
+    loss = problem.least_loss() + misfit / 2
+    start = Solution(origin + v, status, exact.astype(jnp.int32), optimality, loss, misfit)
+    return _refine_from(problem, start, factor, limits), factor
 
-    def iterate(state: _State) -> _State:
-        u, steps = state.solution.u, state.solution.steps + 1
-        point = problem.expand(u)
-        step = propose(u, point, state.damping)
-        size = step.size * jnp.sqrt(1 + state.damping)
-        goal = tol * point.scale + step.noise
-        # Rounding can exceed its estimate. A small step that has stopped shrinking is its sign.
-        stalled = size >= state.size
-        slack = eps**0.4 * point.scale if problem.is_quadratic else 30 * goal
-        converged = (size <= goal) | (stalled & (size <= slack))
-        converged &= step.settled | (tol > eps**0.25)
-        first_size = jnp.where(steps == 0, size, state.first_size)
-        flat_steps = jnp.where(size <= eps**0.25 * first_size, state.flat_steps + 1, 0)
-        may_run_away = problem.penalty is None and not problem.is_quadratic
-        status = first_status(
-            (~jnp.isfinite(size + point.loss), Status.DIVERGED),
-            (step.status != Status.CONVERGED, step.status),
-            (converged, Status.CONVERGED),
-            (stalled & (steps > 3) & problem.is_quadratic, Status.ILL_CONDITIONED),
-            (may_run_away & (flat_steps > _FLAT_STEPS) & ~stalled, Status.NO_OPTIMUM),
-            (steps >= max_steps, Status.MAX_STEPS),
-            otherwise=_RUNNING,
-        )
-        length, damping = jnp.ones_like(size), state.damping
-        if not problem.is_quadratic:
-            length = _step_length(problem, u, point, step, status == _RUNNING)
-            raised = jnp.minimum(jnp.maximum(damping, 1e-3) / jnp.maximum(length, 1e-2), 1e6)
-            damping = jnp.where(length == 1, jnp.maximum(damping / 30, 1e3 * eps), raised)
-        moves = (status == _RUNNING) | (status == Status.CONVERGED)
-        u = jnp.where(moves, u + length * step.direction, u)
-        optimality = ratio(step.size, point.scale)
-        solution = Solution(u, status, steps, optimality, point.loss, point.misfit)
-        return _State(solution, damping, size, first_size, flat_steps, step.extra)
 
-    zero, before = jnp.zeros((), u.dtype), jnp.int32(-1)
-    damping = zero if problem.likelihood.quadratic else zero + 1e-2
-    shapes = jax.eval_shape(lambda: propose(u, problem.expand(u), damping).extra)
-    start = Solution(u, jnp.int32(_RUNNING), before, zero, zero, zero)
-    state = _State(
-        start, damping, zero + jnp.inf, zero, before, jax.tree.map(jnp.zeros_like, shapes)
+def refine(problem: Problem, u: Array, factor: Curvature, limits: Limits) -> Solution:
+    """Newton steps from u with one factor, each on a gradient fresh from the rows."""
+    return _refine_from(problem, Solution.start(u), factor, limits)
+
+
+def _refine_from(problem: Problem, start: Solution, factor: Curvature, limits: Limits) -> Solution:
+    solution, _ = descend(
+        problem, start, limits, lambda u, point, _: _step(problem, factor, u, point)
     )
-    state = lax.while_loop(lambda state: state.solution.status == _RUNNING, iterate, state)
-    return state.solution, state.extra
+    return solution._replace(rank=factor.rank)
 
 
-def _step_length(problem: Problem, u: Array, point: Expansion, step: Step, search: Array) -> Array:
-    """Backtrack from a full step until the objective falls."""
-
-    def objective(u: Array) -> Array:
-        def loss(block: Array, weights: Array, t: Array) -> Array:
-            return weights @ problem.row_loss(jnp.where(weights > 0, block @ u, 0), t)
-
-        return problem.design.sum_rows(loss, problem.weights, problem.t) + problem.penalty_value(u)  # type: ignore[no-any-return]
-
-    penalty = problem.penalty_value(u)
-    start, blur = point.loss + penalty, epsilon(u) ** 0.5 * (point.absolute_loss + penalty)
-
-    def shorten(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        length = state[0] / 4
-        value, slope = jax.jvp(objective, (u + length * step.direction,), (step.direction,))
-        falls = value <= start - 1e-4 * length * step.size**2
-        # Near the optimum rounding hides the fall, but the slope still shows it (Hager and Zhang).
-        levels_out = (value <= start + blur) & (slope <= 0.8 * step.size**2)
-        return length, ~(falls | levels_out) & (length > 1e-30)
-
-    first = jnp.full((), 4, u.dtype)
-    return jnp.minimum(lax.while_loop(lambda state: state[1], shorten, (first, search))[0], 1)
+def _step(problem: Problem, factor: Curvature, u: Array, point: Expansion) -> Step:
+    gradient = point.gradient + jax.grad(problem.penalty_value)(u)
+    direction = -factor.solve(gradient)
+    size = jnp.sqrt(jnp.abs(gradient @ direction))
+    eps, extent = epsilon(u), jnp.abs(u) @ factor.norms
+    noise = 4 * eps * (extent + jnp.sqrt(point.misfit) * factor.condition)
+    # The gradient too must vanish, in case the factor has dropped a direction that matters.
+    motion = jnp.abs(direction) * factor.norms + ratio(jnp.abs(gradient), factor.norms)
+    settled = jnp.max(motion) <= eps**0.25 * (extent + point.scale)
+    direction -= factor.solve_null(jax.grad(problem.norm)(u))
+    status = first_status((~factor.resolved, Status.ILL_CONDITIONED))
+    return Step(direction, size, noise, settled, status, None)

@@ -7,24 +7,35 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import dot, epsilon, ratio
 from jaxprml.likelihoods import Likelihood
 from jaxprml.penalties import Penalty
 from jaxprml.pytree import Record, static
 from jaxprml.solvers.design import Design
 
 
-class Limits(NamedTuple):
-    """When a solver stops. `None` takes the default."""
+#: The status of a solver that has not ended.
+RUNNING = -1
+
+
+class Limits(Record):
+    """When a solver stops. `None` takes the default.
+
+    A solver that is not `careful` compiles no rescue for singular and ill-conditioned problems,
+    and ends them with `ILL_CONDITIONED`.
+    """
 
     tol: Any = None
     max_steps: Any = None
+    careful: bool = static(default=True)
 
-    def filled(self, like: Array, max_steps: int) -> "Limits":
-        """Both limits, with the tolerance that suits the dtype of `like`."""
-        tol = epsilon(like) ** 0.75 if self.tol is None else self.tol
-        steps = max_steps if self.max_steps is None else self.max_steps
-        return Limits(jnp.asarray(tol, like.dtype), steps)
+    def tolerance(self, like: Array) -> Array:
+        """`tol`, or the one that suits the dtype of `like`."""
+        return jnp.asarray(epsilon(like) ** 0.75 if self.tol is None else self.tol, like.dtype)
+
+    def steps(self, default: int) -> Any:
+        """`max_steps`, or the solver's default."""
+        return default if self.max_steps is None else self.max_steps
 
 
 class Solution(NamedTuple):
@@ -37,6 +48,12 @@ class Solution(NamedTuple):
     loss: Array
     misfit: Array
     rank: Array | None = None
+
+    @classmethod
+    def start(cls, u: Array) -> "Solution":
+        """A solve that is about to begin. Its first pass over the rows is not yet a step."""
+        zero = jnp.zeros((), u.dtype)
+        return cls(u, jnp.int32(RUNNING), jnp.int32(-1), zero, zero, zero)
 
 
 class Expansion(NamedTuple):
@@ -105,15 +122,23 @@ class Problem(Record):
         origin = jnp.zeros(1, self.t.dtype)
         return self.row_derivatives(origin, origin)[1][0]
 
+    def best_outputs(self) -> Float[Array, " N"]:
+        """The f that each row of a quadratic likelihood favours: for a Gaussian, t."""
+        slope, _ = self.row_derivatives(jnp.zeros_like(self.t), self.t)
+        return -slope / self.constant_curvature()
+
     def least_loss(self) -> Array:
         """The loss of a quadratic likelihood if every row were fitted exactly."""
-        slope, curvature = self.row_derivatives(jnp.zeros_like(self.t), self.t)
-        return self.weights @ self.row_loss(-slope / curvature, self.t)
+        return self.weights @ self.row_loss(self.best_outputs(), self.t)
 
-    def damped_derivatives(self, f: Array, t: Array, damping: Any, reference: Any) -> Any:
-        """Slopes, and curvatures made positive: Levenberg's damping, applied row by row."""
-        slope, curvature = self.row_derivatives(f, t)
-        return slope, jnp.maximum(curvature, 0) + damping * reference
+    def working_response(self, u: Array, damping: Any, reference: Any) -> tuple[Array, Array]:
+        """Each row's best next f, and its curvature made positive by Levenberg's damping."""
+        if self.likelihood.quadratic:
+            return self.best_outputs(), jnp.full_like(self.t, self.constant_curvature())
+        f = jnp.where(self.weights > 0, self.design.times(u), 0)
+        slope, curvature = self.row_derivatives(f, self.t)
+        curvature = jnp.maximum(curvature, 0) + damping * reference
+        return f - ratio(slope, curvature), curvature
 
     def loss(self, u: Float[Array, " P"]) -> Array:
         """The likelihood's share of the objective, in the form that autodiff handles best."""
@@ -125,7 +150,7 @@ class Problem(Record):
         return ratio(self.weights @ slope**2 * jnp.sum(self.weights), self.weights @ curvature)
 
     def _outputs(self, u: Float[Array, " P"]) -> Float[Array, " N"]:
-        f = self.design.matrix() @ u
+        f = self.design.times(u)
         if self.likelihood.quadratic:
             return f
         # Rows of weight 0 stay, for the derivative in their weight, unless they would overflow.
@@ -137,10 +162,10 @@ class Problem(Record):
         level = u[0] if self.free and self.design.constant else 0
 
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
-            f = jnp.where(weights > 0, block @ u, 0)
+            f = jnp.where(weights > 0, dot(block, u), 0)
             loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
             terms = [loss, jnp.abs(loss), slope**2, jnp.abs(curvature), (f - level) ** 2]
-            return (weights * slope) @ block, jnp.stack(terms) @ weights
+            return dot((weights * slope), block), jnp.stack(terms) @ weights
 
         gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
         loss, absolute_loss, slopes, curvature, variation = totals

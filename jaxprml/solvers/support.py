@@ -4,7 +4,7 @@ Compiled shapes are fixed but a support is not, so each step is compiled at a fe
 runs at the smallest that holds the support.
 """
 
-import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import epsilon, ratio, when
+from jaxprml.arrays import dot, epsilon, ratio, take, when
 from jaxprml.penalties import Penalty
 from jaxprml.solvers.least_squares import LeastSquares
 
@@ -35,28 +35,25 @@ class Support(NamedTuple):
         index = lax.top_k(member.astype(jnp.float32), len(member))[1]
         return cls(index, jnp.sum(member, dtype=jnp.int32))
 
-    def first(self, size: int) -> tuple[Array, Array]:
-        """`size` entries, and which of them are on the list."""
-        return self.index[:size], jnp.arange(size, dtype=jnp.int32) < self.count
-
 
 def block_sizes(model: LeastSquares, penalty: Penalty, growth: float) -> tuple[int, ...]:
     """The sizes at which to compile, each about `growth` times the last."""
     count, rows = model.columns.shape
-    room = rows + max(8, rows // 8) if penalty.sparse else 2 * rows
+    room = rows + max(8, rows // 8) if penalty.piecewise_linear else 2 * rows
     largest = min(count, room)
     steps = max(0, math.floor(math.log(largest / _SMALLEST_SIZE, growth)))
     sizes = [math.ceil(largest / growth**i) for i in range(steps, -1, -1)]
-    return (*sizes, count) if count > largest and not penalty.sparse else tuple(sizes)
+    return (*sizes, count) if count > largest and not penalty.piecewise_linear else tuple(sizes)
 
 
-def at_size[T](sizes: tuple[int, ...], count: Array, update: Callable[[int, T], T], value: T) -> T:
-    """`update(size, value)` at the smallest size that holds `count`, or else at the largest."""
-    if len(sizes) == 1:
-        return update(sizes[0], value)
-    chosen = jnp.sum(count > jnp.array(sizes[:-1], jnp.int32))
-    for i, size in enumerate(sizes):
-        value = when(chosen == i, functools.partial(update, size), value)
+def at_size[T](
+    sizes: tuple[int, ...], support: Support, update: Callable[[Array, Array, T], T], value: T
+) -> T:
+    """`update(index, listed, value)` at the smallest size that holds the support, or the largest."""
+    for least, size in itertools.pairwise((0, *sizes)):
+        fits = (support.count > least) & ((support.count <= size) | (size == sizes[-1]))
+        listed = jnp.arange(size, dtype=jnp.int32) < support.count
+        value = when(fits, lambda args: update(*args), (support.index[:size], listed, value), value)
     return value
 
 
@@ -65,28 +62,40 @@ def penalty_derivatives(penalty: Penalty, coef: Array) -> tuple[Array, Array]:
     return jax.jvp(jax.grad(penalty.value), (coef,), (jnp.ones_like(coef),))
 
 
-def solve_block(
-    model: LeastSquares, index: Array, member: Array, diagonal: Array, r: Array
-) -> tuple[Array, Array]:
-    """(Gram matrix of the members + diag(diagonal))⁻¹ r, and its least relative pivot."""
-    r, squares = jnp.where(member, r, 0), model.squares[index]
-    if len(index) > 2 * len(model.response):
-        # Woodbury's identity. It divides by the diagonal, which must therefore not vanish.
-        columns = model.columns[index]
-        softness = jnp.where(member, 1 / jnp.maximum(diagonal, epsilon(r) ** 0.5 * squares), 0)
-        kernel = (columns.T * softness[None]) @ columns
-        lower = lax.linalg.cholesky(kernel + jnp.eye(len(kernel), dtype=r.dtype))
-        step = softness * (r - columns @ cho_solve((lower, True), (softness * r) @ columns))
-        return step, jnp.min(jnp.where(member, diagonal / (diagonal + squares), 1))
-    if model.gram is None:
-        gram = model.columns[index] @ model.columns[index].T
-    else:
-        gram = model.gram[index][:, index]
-    hessian = jnp.where(member[:, None] & member[None], gram, 0)
-    hessian += jnp.diag(jnp.where(member, diagonal, 1))
-    lower = lax.linalg.cholesky(hessian, symmetrize_input=False)
-    pivots = jnp.where(member, jnp.diagonal(lower) ** 2 / (squares + jnp.abs(diagonal)), 1)
-    return cho_solve((lower, True), r), jnp.min(pivots)
+class Block(NamedTuple):
+    """A few columns of a model, gathered once for several solves."""
+
+    columns: Float[Array, "S N"]
+    squares: Float[Array, " S"]
+    #: `None` if there are so many columns that solving in the dual is cheaper.
+    gram: Float[Array, "S S"] | None
+
+    @classmethod
+    def of(cls, model: LeastSquares, index: Array) -> "Block":
+        """The block of the coefficients `index`."""
+        columns, gram = take(model.columns, index), None
+        if model.gram is not None:
+            gram = take(take(model.gram, index).T, index)
+        elif len(index) <= 2 * len(model.response):
+            gram = columns @ columns.T
+        return cls(columns, take(model.squares, index), gram)
+
+    def solve(self, member: Array, diagonal: Array, r: Array) -> tuple[Array, Array]:
+        """(Gram matrix of the members + diag(diagonal))⁻¹ r, and its least relative pivot."""
+        (columns, squares, gram), r = self, jnp.where(member, r, 0)
+        if gram is None:
+            # Woodbury's identity. It divides by the diagonal, which must therefore not vanish.
+            softness = jnp.where(member, 1 / jnp.maximum(diagonal, epsilon(r) ** 0.5 * squares), 0)
+            kernel = (columns.T * softness[None]) @ columns
+            lower = lax.linalg.cholesky(kernel + jnp.eye(len(kernel), dtype=r.dtype))
+            step = softness * (r - columns @ cho_solve((lower, True), (softness * r) @ columns))
+            return step, jnp.min(jnp.where(member, diagonal / (diagonal + squares), 1))
+        hessian = jnp.where(member[:, None] & member[None], gram, 0)
+        hessian += jnp.eye(len(r), dtype=r.dtype) * jnp.where(member, diagonal, 1)[None]
+        # The transpose is the same matrix, in the order that LAPACK reads.
+        lower = lax.linalg.cholesky(hessian.T, symmetrize_input=False)
+        pivots = jnp.where(member, jnp.diagonal(lower) ** 2 / (squares + jnp.abs(diagonal)), 1)
+        return cho_solve((lower, True), r), jnp.min(pivots)
 
 
 def least_damping(like: Array) -> float:
@@ -94,14 +103,12 @@ def least_damping(like: Array) -> float:
     return 8 * epsilon(like)
 
 
-class _Polish(NamedTuple):
-    coef: Float[Array, " M"]
+class Polished(NamedTuple):
+    """Coefficients, their residual, and the least pivot of the last Hessian."""
+
+    coef: Array
     residual: Float[Array, " N"]
     pivot: Array
-    damping: Array
-    error: Array
-    steps: Any
-    again: Any
 
 
 def polish(
@@ -109,65 +116,72 @@ def polish(
     penalty: Penalty,
     sizes: tuple[int, ...],
     support: Support,
-    coef: Array,
-    residual: Array,
+    point: Polished,
     goal: Array,
-) -> tuple[Array, Array, Array]:
-    """Minimise over the support, dropping coefficients that reach 0.
+) -> Polished:
+    """Minimise over the support, dropping coefficients that reach 0."""
 
-    Returns the coefficients, the residual, and the least pivot of the last Hessian.
-    """
-    floor = least_damping(coef)
+    def on_block(index: Array, listed: Array, point: Polished) -> Polished:
+        block, start = Block.of(model, index), jnp.where(listed, take(point.coef, index), 0)
+        end = _newton(block, penalty.at(index), point._replace(coef=start), model.magnitude, goal)
+        # Starting from the response again keeps rounding from building up along a path.
+        afresh = model.response - dot(end.coef, block.columns)
+        residual = jnp.where(support.count <= len(index), afresh, end.residual)
+        coef = point.coef.at[jnp.where(listed, index, len(point.coef))].set(end.coef, mode="drop")
+        return Polished(coef, residual, end.pivot)
 
-    def step(size: int, state: _Polish) -> _Polish:
-        index, listed = support.first(size)
-        w, local = jnp.where(listed, state.coef[index], 0), penalty.at(index)
-        member, columns, squares = w != 0, model.columns[index], model.squares[index]
-        slope, curvature = penalty_derivatives(local, jnp.where(member, w, 1))
-        curvature += state.damping * squares
-        pull = columns @ state.residual - slope
-        direction, pivot = solve_block(model, index, member, curvature, pull)
+    return at_size(sizes, support, on_block, point)
+
+
+def _newton(
+    block: Block, penalty: Penalty, start: Polished, magnitude: Array, goal: Array
+) -> Polished:
+    columns, squares, _ = block
+    floor = least_damping(squares)
+
+    def step(state: Any) -> Any:
+        (w, residual, _), damping, last_error, steps, _ = state
+        member = w != 0
+        slope, curvature = penalty_derivatives(penalty, jnp.where(member, w, 1))
+        curvature += damping * squares
+        direction, pivot = block.solve(member, curvature, dot(columns, residual) - slope)
 
         trials = _trial_points(w, direction)
         moves = (trials - w[None]) @ columns
-        before = local.each(w)
-        changes = jnp.sum(moves * (moves / 2 - state.residual[None]), axis=1)
-        changes += jnp.sum(jax.vmap(local.each)(trials) - before[None], axis=1)
+        before = penalty.each(w)
         # The first trial, Newton's own, wins unless another is better by more than rounding.
-        blur = floor * (jnp.sum(before) + model.magnitude * jnp.sqrt(direction**2 @ squares))
-        changes = jnp.where(jnp.isnan(changes), jnp.inf, changes.at[0].add(-blur))
-        best = jnp.argmin(changes)
+        blur = floor * (before + magnitude * jnp.abs(direction) * jnp.sqrt(squares))
+        before = before[None] + jnp.where(jnp.arange(len(trials))[:, None] == 0, blur[None], 0)
+        changes = jnp.sum(moves * (moves / 2 - residual[None]), axis=1)
+        changes += jnp.sum(jax.vmap(penalty.each)(trials) - before, axis=1)
+        best = jnp.argmin(jnp.where(jnp.isnan(changes), jnp.inf, changes))
         improved = changes[best] <= 0
         new = jnp.where(improved, trials[best], w)
+        residual = jnp.where(improved, residual - moves[best], residual)
 
         # The gradient that a full step leaves: from damping, and from the penalty's bending.
-        left = penalty_derivatives(local, jnp.where(new != 0, new, 1))[0] - slope
-        left = jnp.where(member, left - curvature * direction, 0)
-        error = jnp.sqrt(jnp.sum(ratio(left**2, squares + jnp.abs(curvature))) / pivot)
-        full = jnp.all(new == w + direction)
-        unfinished = ~full | ((error > goal) & (error < state.error))
-        singular = jnp.isnan(pivot + jnp.sum(direction))
-        # Starting from the response again keeps rounding from building up along a path.
-        afresh = model.response - new @ columns
-        moved = jnp.where(improved, state.residual - moves[best], state.residual)
-        return _Polish(
-            state.coef.at[jnp.where(listed, index, len(state.coef))].set(new, mode="drop"),
-            jnp.where(support.count <= size, afresh, moved),
-            jnp.where(singular, 0, pivot - 2 * state.damping),
-            jnp.where(singular, 30 * state.damping, jnp.maximum(state.damping / 30, floor)),
-            jnp.where(full, error, jnp.inf),
-            state.steps + 1,
-            (singular | (improved & unfinished)) & (state.steps < _MAX_STEPS),
+        left = penalty_derivatives(penalty, jnp.where(new != 0, new, 1))[0] - slope
+        left = ratio(
+            jnp.where(member, left - curvature * direction, 0) ** 2, squares + jnp.abs(curvature)
+        )
+        error = jnp.sum(jnp.where(new == w + direction, left, jnp.inf)) / pivot
+        unfinished = (error == jnp.inf) | ((error > goal**2) & (error < last_error))
+        singular = jnp.isnan(changes[0])
+        pivot = jnp.where(singular, 0, pivot - 2 * damping)
+        damping = jnp.where(singular, 30 * damping, jnp.maximum(damping / 30, floor))
+        again = (singular | (improved & unfinished)) & (steps < _MAX_STEPS)
+        return (
+            Polished(new, residual, pivot),
+            damping,
+            jnp.where(singular, jnp.inf, error),
+            steps + 1,
+            again,
         )
 
-    zero = jnp.zeros((), coef.dtype)
-    state = _Polish(coef, residual, zero + 1, zero + floor, zero + jnp.inf, 0, support.count > 0)
-    chosen = jnp.sum(support.count > jnp.array(sizes[:-1], jnp.int32))
-    for i, size in enumerate(sizes):
-        state = lax.while_loop(
-            lambda state, i=i: state.again & (chosen == i), functools.partial(step, size), state
-        )
-    return state.coef, state.residual, state.pivot
+    zero = jnp.zeros_like(goal)
+    return lax.while_loop(
+        lambda state: state[-1], step, (start, zero + floor, zero + jnp.inf, 0, True)
+    )[0]  # type: ignore[no-any-return]
 
 
 def _trial_points(w: Array, direction: Array) -> Float[Array, "5 S"]:

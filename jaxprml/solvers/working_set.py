@@ -6,20 +6,19 @@ working set, and then checks every coefficient again.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import epsilon, ratio, when
+from jaxprml.arrays import dot, epsilon, ratio, when
 from jaxprml.penalties import Penalty
 from jaxprml.solvers.least_squares import LeastSquares
-from jaxprml.solvers.problem import Limits
-from jaxprml.solvers.support import Support, polish
+from jaxprml.solvers.optimality import duality_gap
+from jaxprml.solvers.problem import RUNNING, Limits
+from jaxprml.solvers.support import Polished, Support, polish
 from jaxprml.status import Status, first_status
 
 MAX_ROUNDS = 1000
-_RUNNING = -1
 _MAX_SWEEPS = 50
 _FEWEST_ENTRANTS = 16
 # Coefficients that would enter if their pull were this much stronger join the working set too.
@@ -45,8 +44,8 @@ class Iterate(NamedTuple):
             support = Support(jnp.zeros(len(coef), jnp.int32), jnp.int32(0))
         else:
             coef = jnp.where(model.squares > 0, coef, 0)
-            residual, support = model.response - coef @ model.columns, Support.of(coef != 0)
-        return cls(coef, residual, model.columns @ residual, support, jnp.ones((), coef.dtype))
+            residual, support = model.response - dot(coef, model.columns), Support.of(coef != 0)
+        return cls(coef, residual, dot(model.columns, residual), support, jnp.ones((), coef.dtype))
 
 
 class Outcome(NamedTuple):
@@ -62,7 +61,7 @@ def minimise(
     model: LeastSquares, penalty: Penalty, start: Iterate, limits: Limits, sizes: tuple[int, ...]
 ) -> Outcome:
     """Minimise the least-squares loss plus the penalty."""
-    tol, max_rounds = limits.filled(start.coef, MAX_ROUNDS)
+    tol, max_rounds = limits.tolerance(start.coef), limits.steps(MAX_ROUNDS)
     eps = epsilon(start.coef)
     lengths, softness = jnp.sqrt(model.squares), ratio(1, model.squares)
     tall = len(model.squares) <= len(model.response)
@@ -76,7 +75,10 @@ def minimise(
             return jnp.abs(target - point.coef) * lengths
 
         violation = displacement(point.pull)
-        worst, gap = jnp.max(violation), _duality_gap(model, penalty, point, unpenalised)
+        worst = jnp.max(violation)
+        # No dual point is feasible for an unpenalised coefficient, which stationarity must cover.
+        pull = jnp.where(unpenalised | (lengths == 0), 0, point.pull)
+        gap = duality_gap(penalty, point.coef, pull, point.residual @ point.residual)
         noise = 2 * eps * (model.magnitude + jnp.abs(point.coef) @ lengths)
         goal = jnp.maximum(tol * model.magnitude, noise)
         stationary = (worst <= goal) | ((worst <= 64 * noise) & (worst >= last_worst / 2))
@@ -92,40 +94,24 @@ def minimise(
             ),
             (stationary & (gap >= last_gap) & (rounds > 2), Status.ILL_CONDITIONED),
             (rounds >= max_rounds, Status.MAX_STEPS),
-            otherwise=_RUNNING,
+            otherwise=RUNNING,
         )
         optimality = jnp.where(small_gap, gap, ratio(worst, model.magnitude))
 
         def solve_round(point: Iterate) -> Iterate:
             eager = ratio(displacement(_FORESIGHT * point.pull), model.magnitude)
-            urgency = jnp.where(point.coef == 0, eager + 4 * (violation > goal), 0)
+            urgency = jnp.where(point.coef == 0, jnp.where(violation > goal, eager + 4, eager), 0)
             working = _working_set(point.support, urgency, sizes[-1])
             point = _solve_on(working, model, penalty, point, sizes, goal)
-            return point._replace(pull=model.columns @ point.residual)
+            return point._replace(pull=dot(model.columns, point.residual))
 
-        running = status == _RUNNING
-        point = when(running, solve_round, point)
+        running = status == RUNNING
+        point = when(running, solve_round, point, point)
         return Outcome(point, status, rounds + running.astype(jnp.int32), optimality), worst, gap
 
     unknown = jnp.full((), jnp.inf, tol.dtype)
-    state = Outcome(start, jnp.int32(_RUNNING), jnp.int32(0), unknown), unknown, unknown
-    return lax.while_loop(lambda state: state[0].status == _RUNNING, check_then_solve, state)[0]
-
-
-def _duality_gap(model: LeastSquares, penalty: Penalty, point: Iterate, unpenalised: Array) -> Any:
-    """The relative gap at the better of two dual points: the residual, and it scaled to feasibility.
-
-    Unpenalised coefficients are left to the stationarity test. NaN if the penalty has no gap.
-    """
-    pull = jnp.where(unpenalised | (model.squares == 0), 0, point.pull)
-    value, squared_error = penalty.value(point.coef), point.residual @ point.residual
-    kink = jax.grad(penalty.value)(jnp.full_like(pull, jnp.finfo(pull.dtype).tiny ** 0.5))
-    shrink = jnp.min(jnp.where(jnp.abs(pull) > kink, kink / jnp.abs(pull), 1))
-    scaled = (1 - shrink) ** 2 * squared_error / 2 - shrink * (pull @ point.coef)
-    unscaled = jnp.sum(penalty.conjugate(pull)) - pull @ point.coef
-    return jnp.maximum(value + jnp.minimum(scaled, unscaled), 0) / jnp.maximum(
-        squared_error / 2 + value, jnp.finfo(pull.dtype).tiny
-    )
+    state = Outcome(start, jnp.int32(RUNNING), jnp.int32(0), unknown), unknown, unknown
+    return lax.while_loop(lambda state: state[0].status == RUNNING, check_then_solve, state)[0]
 
 
 def _working_set(support: Support, urgency: Array, capacity: int) -> Support:
@@ -155,9 +141,8 @@ def _solve_on(
         done = ((sweeps > 0) & (since_polish == 0) & ~flipped) | (sweeps >= _MAX_SWEEPS)
         ready = ~done & (~flipped | (since_polish >= patience))
         support = point.support._replace(count=jnp.where(ready, point.support.count, 0))
-        coef, residual, pivot = polish(model, penalty, sizes, support, *point[:2], goal)
-        pivot = jnp.where(ready, pivot, point.pivot)
-        point = point._replace(coef=coef, residual=residual, pivot=pivot)
+        start = Polished(point.coef, point.residual, point.pivot)
+        point = point._replace(**polish(model, penalty, sizes, support, start, goal)._asdict())
         return point, sweeps + 1, jnp.where(ready, 0, since_polish + 1), done
 
     zero = jnp.int32(0)
@@ -174,7 +159,7 @@ def _sweep(
         coef, residual, support, flipped = state
         j = working.index[i]
         column, square, old = model.columns[j], model.squares[j], coef[j]
-        new = penalty.at(j).prox(old + column @ residual / square, 1 / square)
+        new = penalty.at(j).prox(old + dot(column, residual) / square, 1 / square)
         new = jnp.where(new**2 * square <= negligible, 0, new)
         flipped |= (jnp.sign(new) != jnp.sign(old)) & ((new - old) ** 2 * square > goal**2)
         listed = support.index.at[support.count].set(j)

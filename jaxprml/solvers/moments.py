@@ -1,0 +1,63 @@
+"""All that a quadratic likelihood needs from its rows, gathered in one pass."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxprml.solvers.problem import Problem
+
+
+class Moments(NamedTuple):
+    """loss(origin + v) = least_loss + (total - 2 cross @ v + v @ gram @ v) / 2.
+
+    `origin` fits a free intercept alone, so that an offset in t cannot cancel in `total`.
+    """
+
+    gram: Float[Array, "P P"]
+    cross: Float[Array, " P"]
+    total: Array
+    origin: Float[Array, " P"]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Moments":
+        """The moments of all rows."""
+        origin, residual = _centred_targets(problem)
+        return cls(*_sums(problem, residual, problem.weights, None), origin)
+
+    @classmethod
+    def without_each(
+        cls, problem: Problem, rows: Int[Array, "k n"], weights: Float[Array, "k n"], count: int
+    ) -> "Moments":
+        """`count` moments from one pass: without each of k parts of the rows, then with all."""
+        origin, residual = _centred_targets(problem)
+        parts = lax.map(lambda p: _sums(problem, residual[p[0]], p[1], p[0]), (rows, weights))
+        # Adding up the others, because subtracting one part from the whole could cancel.
+        others = 1 - jnp.eye(count, len(rows), dtype=origin.dtype)
+        sums = jax.tree.map(lambda part: jnp.tensordot(others, part, 1), parts)
+        return cls(*sums, jnp.broadcast_to(origin, (count, len(origin))))
+
+    def misfit(self, v: Float[Array, " P"]) -> Array:
+        """Twice the loss at origin + v, above the least."""
+        return jnp.maximum(self.total - v @ (2 * self.cross - self.gram @ v), 0)
+
+    def resolves(self, v: Float[Array, " P"], misfit: Array, tol: Any) -> Array:
+        """Whether `misfit` at origin + v has kept a relative accuracy of `tol`."""
+        terms = self.total + v**2 @ jnp.diagonal(self.gram)
+        return jnp.finfo(v.dtype).eps * terms <= tol * misfit  # type: ignore[no-any-return]
+
+
+def _centred_targets(problem: Problem) -> tuple[Array, Array]:
+    targets, origin = problem.best_outputs(), problem.zeros()
+    if not (problem.free and problem.design.constant):
+        return origin, targets
+    level = problem.weights @ targets / jnp.sum(problem.weights)
+    return origin.at[0].set(level), targets - level
+
+
+def _sums(problem: Problem, residual: Array, weights: Array, rows: Any) -> tuple[Array, ...]:
+    weights = weights * problem.constant_curvature()
+    gram, cross = problem.design.gram_and_cross(weights, residual, rows=rows)
+    return gram, cross, weights @ residual**2
