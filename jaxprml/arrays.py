@@ -120,11 +120,16 @@ def map_in_chunks(function: Callable[[Any], Any], lanes: Any, lane_bytes: int) -
     """`vmap(function)(lanes)`, a chunk at a time, in the forward and the backward pass."""
     count = len(jax.tree.leaves(lanes)[0])
     size = lanes_per_chunk(count, lane_bytes)
+    if count == 1 and size == 1:  # Without a batch axis, loops and branches keep their shortcuts.
+        return jax.tree.map(lambda a: a[None], function(jax.tree.map(lambda a: a[0], lanes)))
     if size == count:
         return jax.vmap(function)(lanes)
-    # Repeating the last lane fills the last chunk, so that one program serves them all.
-    index = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1)
-    if size > 1:
-        function, index = jax.vmap(function), index.reshape(-1, size)
-    results = lax.map(jax.checkpoint(function), jax.tree.map(lambda a: a[index], lanes))
-    return jax.tree.map(lambda a: a.reshape(index.size, *a.shape[index.ndim :])[:count], results)
+    if size == 1:
+        return lax.map(jax.checkpoint(function), lanes)
+    if count % size:  # Repeating the last lane fills the last chunk, so one program serves all.
+        index = jnp.minimum(jnp.arange(count + -count % size), count - 1)
+        lanes = jax.tree.map(lambda a: a[index], lanes)
+    chunks = -(-count // size)
+    lanes = jax.tree.map(lambda a: a.reshape(chunks, size, *a.shape[1:]), lanes)
+    results = lax.map(jax.checkpoint(jax.vmap(function)), lanes)
+    return jax.tree.map(lambda a: a.reshape(chunks * size, *a.shape[2:])[:count], results)

@@ -16,7 +16,6 @@ from jaxprml.pytree import Module, Record, is_traced, static
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, nan_unless
 
-
 type Then = Callable[[Any, Array], Any]
 
 

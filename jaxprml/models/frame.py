@@ -12,9 +12,12 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
+from jaxprml.arrays import dot
 from jaxprml.bases import BasisLike, Polynomial, chain_features, stages
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
+
+_SAMPLE_ROWS = 2048
 
 
 class Frame(Record):
@@ -45,6 +48,19 @@ class Frame(Record):
             raw_growth / mapped_growth
         )
         return cls(None, jnp.where(strong, 0, origin), jnp.where(strong, 1, scale))
+
+    def centred_on(self, features: Float[Array, "N M"], weights: Array | None) -> "Frame":
+        """This frame with a centre. In a tall design a rough one does as well as the mean."""
+        features, weights = lax.stop_gradient((features, weights))
+        if weights is None:
+            sample = features[:: max(1, len(features) // max(_SAMPLE_ROWS, 2 * features.shape[1]))]
+            center = jnp.mean(sample, axis=0)
+        else:
+            center = dot(weights / jnp.sum(weights), features)
+        if self.origin is not None and self.scale is not None:
+            # Mapped monomials are centred well enough, and subtracting would only round them.
+            center = jnp.where(jnp.all((self.origin == 0) & (self.scale == 1)), center, 0)
+        return self.updated(center=center)
 
     def features(self, basis: BasisLike, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
         """The design matrix before centring."""

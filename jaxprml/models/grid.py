@@ -12,6 +12,7 @@ from jaxprml.arrays import precise, ratio
 from jaxprml.inputs import Data
 from jaxprml.models.fitting import raise_if_failed, read_call
 from jaxprml.models.linear import Linear
+from jaxprml.models.setup import Setup
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.problem import Limits, Problem
@@ -51,12 +52,13 @@ def _grid(model: Linear, data: Data, num: int) -> tuple[Array, Array]:
     data = data.without_wild_rows()
     unit = model.penalty.updated(lam=jnp.ones((), data.x.dtype))
     # The penalty sits on the raw coefficients, so the monomials must stay as they are.
-    setup = model.updated(penalty=unit).set_up(data, raw=True)
+    setup = Setup.of(model.updated(penalty=unit), data, raw=True)
     if not setup.design.features.shape[1]:
         raise ValueError("lambda_grid needs a basis function to penalise, but there is none.")
     tops, bottoms, status = setup.by_target(lambda problem, _: _ends(problem))
     status = first_status(
-        (~(setup.finite & data.is_valid()), Status.INVALID_INPUT), otherwise=jnp.max(status)
+        (~setup.is_valid(suspect=jnp.asarray(True)), Status.INVALID_INPUT),
+        otherwise=jnp.max(status),
     )
     top = jnp.max(tops)
     fall = ratio(jnp.min(jnp.where(bottoms > 0, bottoms, top)), top)

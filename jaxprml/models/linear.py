@@ -1,33 +1,28 @@
 """Linear basis-function models, PRML chapter 3."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxprml import solvers
-from jaxprml.arrays import dot, map_in_chunks
-from jaxprml.bases import BasisLike, Polynomial, chain_size, place_chain, stages
+from jaxprml.arrays import map_in_chunks
+from jaxprml.bases import BasisLike, chain_size, stages
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.likelihoods import Gaussian, Likelihood
 from jaxprml.models.base import Folds, Model, Then
-from jaxprml.models.frame import Frame
 from jaxprml.models.linear_fit import LinearFit
+from jaxprml.models.setup import Setup
 from jaxprml.penalties import Penalty
 from jaxprml.penalties.base import Scaled
-from jaxprml.pytree import in_domain, static
+from jaxprml.pytree import static
 from jaxprml.solvers import paths
-from jaxprml.solvers.design import Design
-from jaxprml.solvers.problem import Limits, Problem, Solution
-from jaxprml.status import Status, first_status
+from jaxprml.solvers.problem import Limits, Solution
 
 MAX_DESIGN_ENTRIES = 2**33
-# Up to this many columns a wide polynomial is still solved on mapped inputs, not in the dual.
-_SMALL_POLYNOMIAL = 64
 
 
 class Linear(Model):
@@ -71,7 +66,7 @@ class Linear(Model):
             object.__setattr__(self, "intercept", bool(self.intercept))
 
     def fit_arrays(self, data: Data, init: Any, limits: Limits) -> LinearFit:
-        setup = self.set_up(data)
+        setup = Setup.of(self, data)
         start = None if init is None else setup.frame.from_raw(setup.model.basis, init)
         solution = setup.by_target(lambda problem, u: solvers.solve(problem, u, limits), start)
         return setup.finish(solution)
@@ -96,7 +91,7 @@ class Linear(Model):
 
     def footprint(self, data: Data) -> tuple[int, int]:
         rows, targets = len(data.x), math.prod(data.t.shape[1:])
-        columns = self._count_columns(data) + 1
+        columns = self.count_columns(data) + 1
         to_make = 3 * rows * columns + 8 * (rows + columns + min(rows, columns) ** 2) * targets
         return to_make * data.x.dtype.itemsize, 4 * columns * targets * data.x.dtype.itemsize
 
@@ -117,7 +112,7 @@ class Linear(Model):
 
         def fit_folds(train: Data, folds: Folds, numbers: Array) -> Any:
             """Folds that share the features of `train`."""
-            setup = self._at(lams[-1]).set_up(train)
+            setup = Setup.of(self._at(lams[-1]), train)
             solutions = setup.by_target(
                 lambda problem, _: paths.solve_paths(problem, lams, *folds, careful)
             )
@@ -152,28 +147,8 @@ class Linear(Model):
         assert self.penalty is not None
         return self.updated(penalty=self.penalty.updated(lam=lam))
 
-    def set_up(self, data: Data, raw: bool = False) -> "Setup":
-        """Place the basis, and choose the coordinates to solve in. `raw` maps no polynomial."""
-        x, weights, columns = data.x, data.frequencies, self._count_columns(data)
-        basis, frame = place_chain(self.basis, x, weights), Frame()
-        last = stages(basis)[-1] if basis else None
-        # A kink sits on the raw coefficients, and without a constant a shift changes the span.
-        mappable = self.intercept and not raw and not (self.penalty and self.penalty.has_kink)
-        small = columns <= max(len(x), _SMALL_POLYNOMIAL)
-        if isinstance(last, Polynomial) and last.degree > 1 and mappable and small:
-            lam = jnp.min(self.penalty.lam) if isinstance(self.penalty, Scaled) else 0.0
-            frame = Frame.for_polynomial(basis, x, weights, lam)
-        features = frame.features(basis, x)
-        if basis and data.weights is not None:
-            features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
-        # One pass serves twice: the mean of a column is finite only if all of it is.
-        mean = lax.stop_gradient(dot((weights / jnp.sum(weights)), features))
-        finite = jnp.isfinite(mean).all() & (jnp.isfinite(x).all() if basis else True)
-        frame = frame.updated(center=mean if self.intercept is True else None)
-        design = frame.design(features, self.intercept)
-        return Setup(self.updated(basis=basis), data, frame, design, finite, data.is_resolved())
-
-    def _count_columns(self, data: Data) -> int:
+    def count_columns(self, data: Data) -> int:
+        """M, the number of basis functions. A design that could not fit in memory is refused."""
         rows, columns = len(data.x), chain_size(self.basis, data.x.shape[1])
         if not (columns or self.intercept):
             raise ValueError("There is nothing to fit: no basis function, and intercept=False.")
@@ -183,67 +158,3 @@ class Linear(Model):
                 f"{rows * columns * data.x.dtype.itemsize / 1e9:,.0f} GB. Use a smaller basis."
             )
         return columns
-
-
-class Setup(NamedTuple):
-    """A placed `Linear` model on its data: the way to the solvers' problems, and back."""
-
-    model: Linear
-    data: Data
-    frame: Frame
-    design: Design
-    finite: Bool[Array, ""]
-    resolved: Bool[Array, ""]
-
-    def by_target(self, function: Callable[[Problem, Any], Any], u: Array | None = None) -> Any:
-        """`function(problem, u)` for each target, stacked last. `vmap` shares what they share."""
-        model, t, free = self.model, self.data.t, int(self.model.intercept is True)
-        monomials = self.frame.monomials(model.basis)
-        transform = None if monomials is None else monomials[free:, free:]
-        penalty, penalty_axes = self._penalty_by_target()
-        likelihood, likelihood_axes = model.likelihood.by_target(t.shape[1:])
-
-        def run(t: Array, likelihood: Likelihood, penalty: Penalty | None, u: Array | None) -> Any:
-            weights = self.data.frequencies
-            return function(
-                Problem(self.design, t, weights, likelihood, penalty, transform, free), u
-            )
-
-        if t.ndim == 1:
-            return run(t, likelihood, penalty, u)
-        axes = 1, likelihood_axes, penalty_axes, 1
-        return jax.vmap(run, axes, out_axes=-1)(t, likelihood, penalty, u)
-
-    def _penalty_by_target(self) -> tuple[Penalty | None, Any]:
-        penalised = self.design.shape[1] - (self.model.intercept is True)
-        if self.model.penalty is None or not penalised:
-            return None, None
-        return self.model.penalty.by_target((penalised, *self.data.t.shape[1:]))
-
-    def finish(self, solution: Solution) -> LinearFit:
-        """The fit whose solver coordinates are `solution.u`."""
-        model, frame, u = self.model, self.frame, solution.u
-        raw = frame.to_raw(model.basis, u)
-        coef, intercept = (raw[1:], raw[0]) if model.intercept else (raw, jnp.zeros_like(raw[0]))
-        status = first_status(
-            (~(self.finite & self.data.is_valid() & in_domain(model)), Status.INVALID_INPUT),
-            (~(self.resolved & frame.holds(model.basis)), Status.ILL_CONDITIONED),
-            otherwise=jnp.max(solution.status),
-        )
-        mean_misfit = solution.misfit / jnp.sum(self.data.frequencies)
-        return LinearFit(
-            status=status,
-            steps=jnp.max(solution.steps),
-            objective=jnp.sum(solution.loss + self.by_target(Problem.penalty_value, u)),
-            optimality=jnp.max(solution.optimality),
-            placed_model=model,
-            num_inputs=self.data.x.shape[1],
-            coef=coef,
-            intercept=intercept,
-            rank=None
-            if solution.rank is None
-            else jnp.min(solution.rank) - int(model.intercept is True),
-            noise_variance=model.likelihood.noise_variance(mean_misfit),
-            frame=frame,
-            coordinates=u,
-        )

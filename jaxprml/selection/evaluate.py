@@ -96,7 +96,9 @@ def _all_chunks(fast: str | None, job: Job, values: Values) -> Results:
         results = when(failed, lambda args: _plain_chunk(*args), fixed, results)
         return shortcut(_plain_chunk, results, job, lanes)  # type: ignore[no-any-return]
 
-    return lax.scan(lambda _, lanes: (None, jax.checkpoint(chunk)(lanes)), None, values, None if values else 1)[1]
+    return lax.scan(
+        lambda _, lanes: (None, jax.checkpoint(chunk)(lanes)), None, values, None if values else 1
+    )[1]
 
 
 @jax.jit

@@ -107,7 +107,11 @@ class Design(Record):
         """`gram`, and Aᵀ diag(weights) t from the same pass."""
         # XLA has no symmetric product, so panels skip most of what lies above the diagonal.
         size = self.shape[1]
-        count = min(4, (size + _PANEL_COLUMNS // 2) // _PANEL_COLUMNS) if len(weights) > 2 * _GRAM_ROWS else 1
+        count = (
+            min(4, (size + _PANEL_COLUMNS // 2) // _PANEL_COLUMNS)
+            if len(weights) > 2 * _GRAM_ROWS
+            else 1
+        )
         edges = [size * i // count // 8 * 8 for i in range(count)] if count > 1 else [0]
 
         def products(block: Array, weights: Array, t: Array) -> tuple[list[Array], Array]:
@@ -120,7 +124,9 @@ class Design(Record):
             panels = [jnp.sum(left[:, a:b] @ right[..., :b], axis=0) for a, b in bounds]
             return panels, dot(weights * t, block)
 
-        panels, cross = self.sum_rows(products, weights, t, rows=rows, least_rows=_GRAM_ROWS * (1 + (size <= 256)))
+        panels, cross = self.sum_rows(
+            products, weights, t, rows=rows, least_rows=_GRAM_ROWS * (1 + (size <= 256))
+        )
         if len(panels) == 1:
             return panels[0], cross
         lower = jnp.vstack([jnp.pad(p, ((0, 0), (0, size - p.shape[1]))) for p in panels])

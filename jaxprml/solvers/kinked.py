@@ -11,6 +11,7 @@ from jaxprml.penalties import Penalty
 from jaxprml.solvers import homotopy, working_set
 from jaxprml.solvers.descent import Step, descend
 from jaxprml.solvers.implicit import Inverse, stationary
+from jaxprml.solvers.lanes import in_chunks
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.optimality import next_to_zero
 from jaxprml.solvers.problem import Expansion, Limits, Problem, Solution
@@ -36,7 +37,7 @@ def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     if homotopy.applies(fixed) and by_default and not limits.careful:
         solution = homotopy.solve(fixed)
     else:
-        solution = minimise(fixed, init, limits)
+        solution = in_chunks(minimise, fixed, init, limits)
     u = solution.u
     free = _unpinned(fixed, u)
     return solution._replace(
@@ -107,13 +108,15 @@ def _unpinned(problem: Problem, u: Array) -> Array:
 
 def _off_kink(coef: Array, free: Array) -> Array:
     """`coef`, moved to where the penalty's derivatives are finite."""
-    return jnp.where(free, coef + jnp.where(coef == 0, next_to_zero(coef), 0), 1)
+    shift = jnp.where(free, jnp.where(coef == 0, next_to_zero(coef), 0), 1)
+    # A product, because `where` would stop the NaN of a failed fit on its way back to lam.
+    return coef * free.astype(coef.dtype) + shift
 
 
 def _on_support(u: Array, args: tuple[Problem, Array]) -> Array:
     """The objective as a smooth function of the coefficients that can move."""
     problem, free = args
-    moving = jnp.where(jnp.pad(free, (problem.free, 0), constant_values=True), u, 0)
+    moving = u * jnp.pad(free, (problem.free, 0), constant_values=True).astype(u.dtype)
     return problem.loss(moving) + _penalty(problem).value(_off_kink(u[problem.free :], free))
 
 

@@ -13,7 +13,6 @@ from jaxprml.penalties import Penalty
 from jaxprml.pytree import Record, static
 from jaxprml.solvers.design import Design
 
-
 #: The status of a solver that has not ended.
 RUNNING = -1
 
