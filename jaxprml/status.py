@@ -81,10 +81,10 @@ def nan_unless[T](ok: Array, tree: T) -> T:
     """`tree`, with NaN for its values and derivatives where `ok` is false."""
 
     def poison(leaf: Any) -> Any:
-        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+        if not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
             return leaf
         # A product, because `where` would leave a zero gradient, which looks like an optimum.
-        factor = jnp.where(ok, 1, jnp.nan).astype(leaf.dtype)
-        return leaf * factor.reshape(ok.shape + (1,) * (leaf.ndim - ok.ndim))
+        factor = jnp.where(ok, 1, jnp.nan).astype(jnp.result_type(leaf))
+        return leaf * factor.reshape(ok.shape + (1,) * (jnp.ndim(leaf) - ok.ndim))
 
     return jax.tree.map(poison, tree)  # type: ignore[no-any-return]
