@@ -65,23 +65,16 @@ def test_a_wide_elastic_net_with_more_active_columns_than_rows():
         check(WIDE | {"lam": 6.0, "ratio": ratio}, step=1e-5)
 
 
-def test_wide_ridge_with_and_without_duplicate_rows():
-    check = derivative_checker(lambda lam, **data: summary(jp.Linear(penalty=Ridge(lam)), **data))
-    for lam in 1e-2, 5.0:
-        check(WIDE | {"lam": lam}, step=3e-3)
-        check(WIDE | {"lam": lam, "x": X_WIDE[np.arange(20) % 17]}, step=3e-3)
-    check(WIDE | {"lam": 1.0, "weights": WEIGHTS[:20]})
-    check(WIDE | {"lam": 1e-10}, along=["x", "t"])
-
-
 def test_wide_least_norm_with_and_without_duplicate_rows():
-    def report(x, t, weights, duplicates):
+    def report(lam, x, t, weights, duplicates):
         copies = (np.arange(20) >= 17)[:, None] & (duplicates > 0)
-        return summary(jp.Linear(), jnp.where(copies, x[np.arange(20) % 17], x), t, weights)
+        x = jnp.where(copies, x[np.arange(20) % 17], x)
+        return summary(jp.Linear(penalty=Ridge(lam)), x, t, weights)
 
     check = derivative_checker(report)
     for duplicates in 0, 1:
-        check(WIDE | {"duplicates": duplicates}, along=list(WIDE))
+        check(WIDE | {"lam": 0.0, "duplicates": duplicates}, along=list(WIDE))
+    check(WIDE | {"lam": 1e-10, "duplicates": 0}, along=["x", "t"])
 
 
 def test_least_norm_follows_a_null_space_as_it_turns():

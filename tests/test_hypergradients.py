@@ -85,21 +85,22 @@ def test_the_lasso_with_an_empty_support():
 
 
 @pytest.mark.parametrize(("x", "t"), [(X, T), (X_WIDE, T_WIDE)], ids=["tall", "wide"])
-def test_ridge_in_weights_that_are_0(x, t):
-    def found(weights):
-        return jnp.sum(coef(Ridge(3.0), x, t, weights) ** 2)
+def test_ridge_to_second_order_with_duplicate_rows_and_weights_of_0(x, t):
+    def found(lam, x, t, weights):
+        return coef(Ridge(lam), x, t, weights)
 
-    def expected(weights):
-        return jnp.sum(
-            oracles.ridge(*oracles.center(x, t, weights=weights), 3.0, weights=weights) ** 2
-        )
+    def expected(lam, x, t, weights):
+        ridge = oracles.ridge if len(x) > x.shape[1] else oracles.ridge_dual
+        return ridge(*oracles.center(x, t, weights=weights), lam, weights=weights)
 
     def derivatives(function):
-        weights = WEIGHTS[: len(x)]
-        return jax.jit(lambda w: jax.jvp(jax.grad(function), (w,), (jnp.cos(w),)))(weights)
+        gradient = jax.grad(lambda point: jnp.sum(jnp.sin(function(*point))))
+        return jax.jit(lambda point: jax.jvp(gradient, (point,), (jax.tree.map(jnp.cos, point),)))
 
-    for ours, theirs in zip(derivatives(found), derivatives(expected), strict=True):
-        assert_close(ours, theirs)
+    ours, theirs = derivatives(found), derivatives(expected)
+    for lam, distinct in (0.1, len(x)), (5.0, len(x)), (0.1, 17):
+        point = lam, x[np.arange(len(x)) % distinct], t, WEIGHTS[: len(x)]
+        jax.tree.map(assert_close, ours(point), theirs(point))
 
 
 def test_the_influence_of_each_row_on_the_lasso_even_at_weight_0():

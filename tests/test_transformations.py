@@ -60,9 +60,13 @@ def reference(name, order):
     return np.array([function(lam) for lam in LAMS])
 
 
-#: The two nestings are slow to compile, so each model takes them in opposite precisions.
+#: Compiling is slow, so beyond jit and reverse mode the models take opposite precisions.
 MATRIX = [
-    *itertools.product(MODELS, [np.float64, np.float32], ["jit", "vmap", "forward", "reverse"]),
+    *itertools.product(MODELS, [np.float64, np.float32], ["jit", "reverse"]),
+    ("ridge", np.float64, "forward"),
+    ("ridge", np.float32, "vmap"),
+    ("lq", np.float64, "vmap"),
+    ("lq", np.float32, "forward"),
     ("ridge", np.float64, "grad of vmap of grad"),
     ("ridge", np.float32, "vmap of hessian"),
     ("lq", np.float64, "vmap of hessian"),
