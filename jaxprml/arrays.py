@@ -1,6 +1,7 @@
 """Small tools for writing numerical code that survives `jit`, `vmap` and `grad`."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,14 @@ def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
-@jax.jit
+def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """`jax.jit` of the `precise` function. Its keyword-only arguments are static."""
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    return jax.jit(precise(function), static_argnames=names)
+
+
+@compiled
 def dot(a: Array, b: Array) -> Array:
     """`a @ b` in full precision, for the products with a vector that solvers spend their time in.
 
@@ -62,9 +70,23 @@ def take(array: Array, index: Array) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def map_leaves[T](function: Callable[..., Any], tree: T, *others: Any) -> T:
+    """`jax.tree.map`, for a function that leaves the tree's type as it is."""
+    mapped: T = jax.tree.map(function, tree, *others)
+    return mapped
+
+
+def fill_holes[T](tree: T, spare: T) -> T:
+    """`tree`, with each `None` replaced by what `spare` holds in its place."""
+    filled: T = jax.tree.map(
+        lambda a, b: b if a is None else a, tree, spare, is_leaf=lambda a: a is None
+    )
+    return filled
+
+
 def select[T](condition: Any, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees."""
-    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)  # type: ignore[no-any-return]
+    return map_leaves(functools.partial(jnp.where, condition), chosen, otherwise)
 
 
 def when[T, U](condition: Array, compute: Callable[[U], T], operand: U, otherwise: T) -> T:
@@ -83,16 +105,9 @@ def when[T, U](condition: Array, compute: Callable[[U], T], operand: U, otherwis
 
 def partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     """`jax.jvp` in those leaves alone whose tangents are not symbolic zeros."""
-    leaves, structure = jax.tree.flatten(primals)
-    dots = structure.flatten_up_to(tangents)
-    moving = [i for i, dot in enumerate(dots) if not isinstance(dot, SymbolicZero)]
-
-    def restricted(values: list[Any]) -> Any:
-        changed = dict(zip(moving, values, strict=True))
-        merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return function(*structure.unflatten(merged))
-
-    return jax.jvp(restricted, ([leaves[i] for i in moving],), ([dots[i] for i in moving],))
+    dots = jax.tree.map(lambda d: None if isinstance(d, SymbolicZero) else d, tuple(tangents))
+    moving = jax.tree.map(lambda a, d: None if d is None else a, tuple(primals), dots)
+    return jax.jvp(lambda *moved: function(*fill_holes(moved, tuple(primals))), moving, dots)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -116,20 +131,25 @@ def lanes_per_chunk(count: int, lane_bytes: int) -> int:
     return -(-count // max(1, chunks))
 
 
-def map_in_chunks(function: Callable[[Any], Any], lanes: Any, lane_bytes: int) -> Any:
+def map_in_turn[T](function: Callable[[Any], T], lanes: Any) -> T:
+    """`vmap(function)(lanes)`, one lane after another."""
+    return lax.scan(lambda _, lane: (None, function(lane)), None, lanes)[1]
+
+
+def map_in_chunks[T](function: Callable[[Any], T], lanes: Any, lane_bytes: int) -> T:
     """`vmap(function)(lanes)`, a chunk at a time, in the forward and the backward pass."""
     count = len(jax.tree.leaves(lanes)[0])
     size = lanes_per_chunk(count, lane_bytes)
     if count == 1 and size == 1:  # Without a batch axis, loops and branches keep their shortcuts.
-        return jax.tree.map(lambda a: a[None], function(jax.tree.map(lambda a: a[0], lanes)))
+        return map_leaves(lambda a: a[None], function(jax.tree.map(lambda a: a[0], lanes)))
     if size == count:
         return jax.vmap(function)(lanes)
     if size == 1:
-        return lax.map(jax.checkpoint(function), lanes)
+        return map_in_turn(jax.checkpoint(function), lanes)  # type: ignore[no-any-return]
     if count % size:  # Repeating the last lane fills the last chunk, so one program serves all.
         index = jnp.minimum(jnp.arange(count + -count % size), count - 1)
         lanes = jax.tree.map(lambda a: a[index], lanes)
     chunks = -(-count // size)
     lanes = jax.tree.map(lambda a: a.reshape(chunks, size, *a.shape[1:]), lanes)
-    results = lax.map(jax.checkpoint(jax.vmap(function)), lanes)
-    return jax.tree.map(lambda a: a.reshape(chunks * size, *a.shape[2:])[:count], results)
+    results = map_in_turn(jax.checkpoint(jax.vmap(function)), lanes)
+    return map_leaves(lambda a: a.reshape(chunks * size, *a.shape[2:])[:count], results)  # type: ignore[no-any-return]

@@ -14,7 +14,7 @@ from jaxprml.pytree import Record, is_traced, static
 
 def normal_log_density(residual: Array, precision: Any) -> Array:
     """ln N(residual | 0, 1/precision), PRML 1.46."""
-    return (jnp.log(precision / (2 * math.pi)) - precision * residual**2) / 2
+    return (jnp.log(precision / (2 * math.pi)) - precision * residual**2) / 2  # type: ignore[no-any-return]
 
 
 class Normal(Record):

@@ -205,15 +205,18 @@ def read_data(
     return Inputs(data, x, t, weights)
 
 
-def read_new_rows(x: Any, columns: Names, num_inputs: int, dtype: Any) -> Float[Array, "N D"]:
-    """Rows to predict, matched to the columns that a fit was given."""
+def read_new_rows(x: Any, columns: Names = None, num_inputs: int = 0, dtype: Any = None) -> Any:
+    """Rows to evaluate as an (N, D) array, matched to the columns that a fit was given, if any."""
     table = _as_matrix(read_table("x", x, columns))
-    if table.values.shape[1] != num_inputs:
+    if num_inputs and table.values.shape[1] != num_inputs:
         raise ValueError(
             f"x must have shape (N, {num_inputs}), like the training rows, but it has "
             f"{table.values.shape[1]} column(s). Write a single row as x[None, :]."
         )
     raise_unless_finite(table)
+    if dtype is None:
+        dtype = _float_dtype(table.values)
+        _refuse_what_dtype_loses(table, dtype, np.arange(len(table.values)))
     return to_device(table.values, dtype)
 
 
@@ -235,7 +238,7 @@ def raise_unless_finite(table: Table, present: Any = True) -> None:
     bad = np.argwhere((~finite.T & present).T)
     if len(bad):
         raise ValueError(
-            f"{table.describe(bad[0][-1])} holds {values[tuple(bad[0])]} in row {bad[0][0]}. "
+            f"{table.describe(int(bad[0][-1]))} holds {values[tuple(bad[0])]} in row {bad[0][0]}. "
             "Drop or fill missing and infinite values first."
         )
 
@@ -259,7 +262,7 @@ def _refuse_what_dtype_loses(table: Table, dtype: Any, present: Any) -> None:
     if dtype == np.float32 and values.dtype != dtype:
         suspect |= size * 0.99 <= np.maximum(low, -high)
     remedy = f" For float64, pass float64 data after {ENABLE_X64}." if dtype == np.float32 else ""
-    for j in np.flatnonzero(suspect & np.isfinite(size)):
+    for j in np.flatnonzero(suspect & np.isfinite(size)).tolist():
         column = values[rows, j].astype(float)
         largest = np.abs(column).max()
         if not np.isfinite(largest):

@@ -45,7 +45,7 @@ class Record:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
         fields = dataclasses.fields(cls)
         dynamic = [f.name for f in fields if not f.metadata.get("static")]
         fixed = [f.name for f in fields if f.metadata.get("static")]

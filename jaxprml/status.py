@@ -3,9 +3,10 @@
 import enum
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
+
+from jaxprml.arrays import map_leaves
 
 ENABLE_X64 = 'jax.config.update("jax_enable_x64", True)'
 
@@ -87,4 +88,4 @@ def nan_unless[T](ok: Array, tree: T) -> T:
         factor = jnp.where(ok, 1, jnp.nan).astype(jnp.result_type(leaf))
         return leaf * factor.reshape(ok.shape + (1,) * (jnp.ndim(leaf) - ok.ndim))
 
-    return jax.tree.map(poison, tree)  # type: ignore[no-any-return]
+    return map_leaves(poison, tree)

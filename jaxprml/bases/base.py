@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml.pytree import Module, is_traced
+from jaxprml.inputs import read_new_rows
+from jaxprml.pytree import Module
 
 
 class Basis(Module):
@@ -54,17 +55,9 @@ class Basis(Module):
         return not _unplaced_fields(self)
 
     def __call__(self, x: Any) -> Float[Array, "N M"]:
-        """The design matrix at `x`, an array or list of shape (N,) or (N, D)."""
+        """The design matrix at `x`, an array, list or frame of shape (N,) or (N, D)."""
         require_placed(self)
-        name = type(self).__name__
-        x = jnp.asarray(x) if is_traced(x) else np.asarray(x)
-        if x.ndim not in (1, 2):
-            raise ValueError(f"{name} needs x of shape (N,) or (N, D), not {x.shape}.")
-        if x.dtype.kind in "biu":
-            x = x.astype(float)
-        if not jnp.issubdtype(x.dtype, jnp.floating):
-            raise TypeError(f"{name} needs x to hold real numbers, not {x.dtype}.")
-        return design(self, jnp.asarray(x[:, None] if x.ndim == 1 else x))
+        return design(self, jnp.asarray(read_new_rows(x)))
 
 
 def design(basis: Basis, x: Float[Array, "N D"]) -> Float[Array, "N M"]:

@@ -1,6 +1,5 @@
 """What `fit`, `score` and `sweep` need from a model, and what every fit offers."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
@@ -10,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxprml.arrays import map_in_chunks, precise
+from jaxprml.arrays import compiled, fill_holes, map_in_chunks, map_leaves
 from jaxprml.inputs import Data, Names, read_new_rows
 from jaxprml.pytree import Module, Record, is_traced, static
+from jaxprml.solvers.moments import Parts
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, nan_unless
 
@@ -25,7 +25,7 @@ class Folds(NamedTuple):
     weights: Float[Array, "k N"]
     #: If fold i trains on every part but the i-th: each part's rows, and their weights.
     #: A last fold beyond the parts trains on all of them.
-    parts: tuple[Int[Array, "k n"], Float[Array, "k n"]] | None = None
+    parts: Parts | None = None
 
 
 class Model(Module):
@@ -103,7 +103,7 @@ class Fit(Record):
             # JAX clamps an index that is out of bounds, where NumPy raises.
             np.broadcast_to(0, self.status.shape)[tuple(map(_on_host, index))]
         if all(isinstance(i, int | np.integer) for i in index):
-            return _pick_whole(self, tuple(map(int, index)))  # type: ignore[no-any-return]
+            return _pick_whole(self, tuple(map(int, index)))
         return _pick(self, index)
 
     def __iter__(self) -> Iterator[Self]:
@@ -120,23 +120,23 @@ class Fit(Record):
         x = read_new_rows(x, self.input_names, self.num_inputs, self.objective.dtype)
         fit, rank = self.updated(input_names=None), self.status.ndim
         if not rank:
-            return _apply_once(method, fit, x)
-        # What the whole batch shares, such as its basis, is then computed only once.
-        leaves, structure = jax.tree.flatten(fit)
-        shared = [None if leaf is fit.status else _shared_value(leaf, rank) for leaf in leaves]
-        varying = [
-            leaf if same is None else None for leaf, same in zip(leaves, shared, strict=True)
-        ]
-        return _apply_to_batch(method, structure, self.status.shape, width, shared, varying, x)
+            return _apply_once(fit, x, method=method)
+        # Parts that the whole batch shares, such as its basis, are then evaluated only once.
+        parts = {name: part for name, part in vars(fit).items() if isinstance(part, Record)}
+        shared = map_leaves(lambda _: None, fit).updated(
+            **jax.tree.map(lambda leaf: _shared_value(leaf, rank), parts)
+        )
+        varying = map_leaves(lambda leaf, same: leaf if same is None else None, fit, shared)
+        return _apply_to_batch(shared, varying, x, method=method, width=width)
 
 
 def _pick[F: Fit](fits: F, index: tuple[Any, ...]) -> F:
     rank = fits.status.ndim
-    return jax.tree.map(lambda a: a[(*index, *[slice(None)] * (a.ndim - rank))], fits)  # type: ignore[no-any-return]
+    return map_leaves(lambda a: a[(*index, *[slice(None)] * (a.ndim - rank))], fits)
 
 
 # One program for all leaves and all positions, where eager indexing would compile for each leaf.
-_pick_whole = jax.jit(_pick)
+_pick_whole = compiled(_pick)
 
 
 def _on_host(index: Any) -> Any:
@@ -150,27 +150,17 @@ def _shared_value(leaf: Any, rank: int) -> Any:
     return lanes[0] if rank and (lanes == lanes[0]).all() else None
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@precise
-def _apply_once(method: Callable[[Any, Array], Any], fit: Fit, x: Array) -> Any:
+@compiled
+def _apply_once(fit: Fit, x: Array, *, method: Callable[[Any, Array], Any]) -> Any:
     return method(fit, x)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-@precise
+@compiled
 def _apply_to_batch(
-    method: Callable[[Any, Array], Any],
-    structure: Any,
-    shape: tuple[int, ...],
-    width: int,
-    shared: list[Any],
-    varying: list[Any],
-    x: Array,
+    shared: Fit, varying: Fit, x: Array, *, method: Callable[[Any, Array], Any], width: int
 ) -> Any:
-    def apply(own: list[Any]) -> Any:
-        leaves = [b if a is None else a for a, b in zip(shared, own, strict=True)]
-        return method(structure.unflatten(leaves), x)
-
-    lanes = jax.tree.map(lambda a: a.reshape(math.prod(shape), *a.shape[len(shape) :]), varying)
-    results = map_in_chunks(apply, lanes, len(x) * width * x.dtype.itemsize)
-    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), results)
+    shape = varying.status.shape
+    lanes = map_leaves(lambda a: a.reshape(math.prod(shape), *a.shape[len(shape) :]), varying)
+    cost = len(x) * width * x.dtype.itemsize
+    results = map_in_chunks(lambda own: method(fill_holes(own, shared), x), lanes, cost)
+    return map_leaves(lambda a: a.reshape(shape + a.shape[1:]), results)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import precise
+from jaxprml.arrays import compiled
 from jaxprml.bases import chain_features, place_chain
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.models.fitting import in_dtype, read_call
@@ -31,7 +31,7 @@ def log_likelihood(
     model.likelihood.require_known()
     inputs.raise_if_invalid()
     parameters = _read_parameters(coef, intercept, inputs.data.x.dtype)
-    return _log_likelihood(model, *parameters, inputs.data)  # type: ignore[no-any-return]
+    return _log_likelihood(model, *parameters, inputs.data)
 
 
 def log_prior(model: Linear, coef: Any, intercept: Any = 0.0) -> Float[Array, ""]:
@@ -46,7 +46,7 @@ def log_prior(model: Linear, coef: Any, intercept: Any = 0.0) -> Float[Array, ""
     model.likelihood.require_known()
     coef = read_table("coef", coef).values
     dtype = jnp.float32 if coef.dtype == jnp.float32 else jnp.result_type(float)
-    return _log_prior(in_dtype(model, dtype), *_read_parameters(coef, intercept, dtype))  # type: ignore[no-any-return]
+    return _log_prior(in_dtype(model, dtype), *_read_parameters(coef, intercept, dtype))
 
 
 def log_posterior(
@@ -75,8 +75,7 @@ def _read_parameters(coef: Any, intercept: Any, dtype: Any) -> tuple[Array, Arra
     return coef, intercept
 
 
-@jax.jit
-@precise
+@compiled
 def _log_likelihood(model: Linear, coef: Array, intercept: Array, data: Data) -> Array:
     data = data.without_wild_rows()
     weights = data.frequencies
@@ -90,7 +89,7 @@ def _log_likelihood(model: Linear, coef: Array, intercept: Array, data: Data) ->
     return nan_unless(data.is_valid() & in_domain(model), total)
 
 
-@jax.jit
+@compiled
 def _log_prior(model: Linear, coef: Array, intercept: Array) -> Array:
     if model.penalty is None:
         return jnp.zeros((), coef.dtype)

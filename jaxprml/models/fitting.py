@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxprml.arrays import precise, under_jit
+from jaxprml.arrays import compiled, map_leaves, under_jit
 from jaxprml.inputs import Data, Inputs, read_data
 from jaxprml.models.base import Fit, Model
 from jaxprml.pytree import is_traced, walk
@@ -57,11 +57,10 @@ def fit_data(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -
         quick: Fit = _fit(model, data, init, limits.updated(careful=False), strict)
         if int(quick.status) != Status.ILL_CONDITIONED:
             return quick
-    return _fit(model, data, init, limits, strict)  # type: ignore[no-any-return]
+    return _fit(model, data, init, limits, strict)
 
 
-@jax.jit
-@precise
+@compiled
 def _fit(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
     return model.fit_arrays(data.without_wild_rows(), init, limits).nan_if_failed(strict)
 
@@ -83,7 +82,7 @@ def in_dtype[T](tree: T, dtype: Any) -> T:
             return np.asarray(leaf, dtype)
         return leaf if leaf.dtype == dtype and not leaf.weak_type else leaf.astype(dtype)
 
-    return jax.tree.map(convert, tree)  # type: ignore[no-any-return]
+    return map_leaves(convert, tree)
 
 
 def _read_limits(tol: Any, max_steps: Any) -> Limits:

@@ -12,7 +12,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import dot
+from jaxprml.arrays import dot, epsilon
 from jaxprml.bases import BasisLike, Polynomial, chain_features, stages
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 2048
 
 
 class Frame(Record):
-    """f = u[0] + (features((z - origin) / scale) - center) @ u[1:], with z the polynomial's input."""
+    """f = u[0] + (features((z - origin) / scale) - center) @ u[1:], for inputs z."""
 
     center: Float[Array, " M"] | None = None
     origin: Float[Array, " D"] | None = None
@@ -37,7 +37,7 @@ class Frame(Record):
         mean = share @ z
         spread = share @ jnp.abs(z - mean[None])
         # Powers of two, and an origin with few bits, map whole numbers without rounding.
-        varies = spread > 8 * jnp.finfo(z.dtype).eps * jnp.abs(mean)
+        varies = spread > 8 * epsilon(z) * jnp.abs(mean)
         scale = jnp.ldexp(jnp.ones_like(mean), jnp.frexp(jnp.where(varies, 2 * spread, 1))[1])
         origin = jnp.where(varies, jnp.round(32 * mean / scale) * scale / 32, z[jnp.argmax(share)])
         # The map moves ill-conditioning from the design to the penalty, so a strong penalty
@@ -87,7 +87,7 @@ class Frame(Record):
         matrix = self.monomials(basis)
         if matrix is None:
             return jnp.asarray(True)
-        return jnp.isfinite(matrix).all() & (jnp.diagonal(matrix) > 0).all()
+        return jnp.isfinite(matrix).all() & (jnp.diagonal(matrix) > 0).all()  # type: ignore[no-any-return]
 
     def to_raw(self, basis: BasisLike, u: Float[Array, "P *K"]) -> Float[Array, "P *K"]:
         """The intercept, if any, and then the coefficients that users see."""

@@ -1,6 +1,5 @@
 """A range of penalties that suits the data."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,13 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxprml import solvers
-from jaxprml.arrays import precise, ratio
+from jaxprml.arrays import compiled, ratio
 from jaxprml.inputs import Data
 from jaxprml.models.fitting import raise_if_failed, read_call
 from jaxprml.models.linear import Linear
 from jaxprml.models.setup import Setup
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.least_squares import LeastSquares
+from jaxprml.solvers.optimality import next_to_zero
 from jaxprml.solvers.problem import Limits, Problem
 from jaxprml.status import Status, first_status, nan_unless
 
@@ -40,18 +40,17 @@ def lambda_grid(
         raise ValueError("lambda_grid needs a penalty with a lam, such as penalties.Lasso(1.0).")
     if num != int(num) or num < 1:
         raise ValueError(f"num must be a whole number of at least 1, not {num}.")
-    grid, status = _grid(model, inputs.data, int(num))
+    grid, status = _grid(model, inputs.data, num=int(num))
     raise_if_failed(status, model, inputs, "The fit of the intercept alone")
-    return grid  # type: ignore[no-any-return]
+    return grid
 
 
-@functools.partial(jax.jit, static_argnums=2)
-@precise
-def _grid(model: Linear, data: Data, num: int) -> tuple[Array, Array]:
+@compiled
+def _grid(model: Linear, data: Data, *, num: int) -> tuple[Array, Array]:
     assert model.penalty is not None
     data = data.without_wild_rows()
     unit = model.penalty.updated(lam=jnp.ones((), data.x.dtype))
-    # The penalty sits on the raw coefficients, so the monomials must stay as they are.
+    # The penalty sits on the raw coefficients.
     setup = Setup.of(model.updated(penalty=unit), data, raw=True)
     if not setup.design.features.shape[1]:
         raise ValueError("lambda_grid needs a basis function to penalise, but there is none.")
@@ -82,7 +81,7 @@ def _ends(problem: Problem) -> tuple[Array, Array, Array]:
     alone = jnp.where(pull > 0, ratio(pull, model.squares), 1)
 
     slope = jax.grad(penalty.value)
-    tiny = jnp.full_like(pull, jnp.finfo(pull.dtype).tiny ** 0.5)
+    tiny = next_to_zero(pull)
     kinked = (slope(tiny) > 0) & (slope(2 * tiny) <= slope(tiny) * (1 + 1e-6))
     share = jnp.where(kinked, penalty.probe(), _NEGLIGIBLE).astype(pull.dtype)
     at = jnp.where(share > 0, share * alone, tiny)

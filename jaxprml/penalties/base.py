@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxprml.arrays import map_leaves
 from jaxprml.pytree import NON_NEGATIVE, Module, is_traced, parameter, static
 
 
@@ -77,7 +78,7 @@ class Penalty(Module):
 
     def at(self, index: Array) -> Self:
         """The penalty on the coefficients `index` of one target."""
-        return jax.tree.map(lambda leaf: leaf[index] if leaf.ndim else leaf, self)  # type: ignore[no-any-return]
+        return map_leaves(lambda leaf: leaf[index] if leaf.ndim else leaf, self)
 
     def each(self, coef: Float[Array, " M"]) -> Float[Array, " M"]:
         """The terms whose sum is `value`, for a penalty with a kink."""

@@ -11,7 +11,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxprml.arrays import lanes_per_chunk, map_in_chunks, precise, shortcut, under_jit, when
+from jaxprml.arrays import (
+    compiled,
+    lanes_per_chunk,
+    map_in_chunks,
+    map_leaves,
+    shortcut,
+    under_jit,
+    when,
+)
 from jaxprml.inputs import Data
 from jaxprml.models.base import Fit, Folds, Model
 from jaxprml.pytree import Record, is_traced, replace, static
@@ -62,8 +70,8 @@ def evaluate_grid(job: Job, axes: Values, advance: Callable[[int], Any]) -> Resu
     position = np.unique(chunks, return_index=True)[1].reshape(shape)
 
     if is_traced((job, axes)) or under_jit():
-        results = _all_chunks(fast, job, values)
-        return jax.tree.map(lambda a: a.reshape(chunks.size, *a.shape[2:])[position], results)  # type: ignore[no-any-return]
+        results = _all_chunks(job, values, fast=fast)
+        return map_leaves(lambda a: a.reshape(chunks.size, *a.shape[2:])[position], results)
     if fast and len(chunks) == 1:
         # The folds' work is then nearly all that a fit on all the data needs, so skip the refit.
         job = job.updated(keep_fits=True)
@@ -73,36 +81,36 @@ def evaluate_grid(job: Job, axes: Values, advance: Callable[[int], Any]) -> Resu
         advance(len(np.unique(chunk)))
     if chunks.shape == (1, *shape):
         return parts[0]
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[position], *parts)  # type: ignore[no-any-return]
+    return map_leaves(lambda *arrays: np.concatenate(arrays)[position], *parts)
 
 
 def _first_success(fast: str | None, job: Job, lanes: Values) -> Results:
     """On the host, a fallback is not even compiled unless it is needed."""
-    for careful in (False, True) if fast else ():
-        results: Results = _fast_chunk(fast, careful, job, lanes)
-        if np.all(np.asarray(results.status) == Status.CONVERGED):
-            return results
-    return _plain_chunk(job, lanes)  # type: ignore[no-any-return]
+    if fast:
+        for careful in (False, True):
+            results = _fast_chunk(job, lanes, path=fast, careful=careful)
+            if np.all(np.asarray(results.status) == Status.CONVERGED):
+                return results
+    return _plain_chunk(job, lanes)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _all_chunks(fast: str | None, job: Job, values: Values) -> Results:
+@compiled
+def _all_chunks(job: Job, values: Values, *, fast: str | None) -> Results:
     def chunk(lanes: Values) -> Results:
         if not fast:
-            return _plain_chunk(job, lanes)  # type: ignore[no-any-return]
+            return _plain_chunk(job, lanes)
         fixed = lax.stop_gradient((job, lanes))
-        results = _fast_chunk(fast, False, *fixed)
+        results = _fast_chunk(*fixed, path=fast, careful=False)
         failed = jnp.any(results.status != Status.CONVERGED.value)
         results = when(failed, lambda args: _plain_chunk(*args), fixed, results)
         return shortcut(_plain_chunk, results, job, lanes)  # type: ignore[no-any-return]
 
-    return lax.scan(
+    return lax.scan(  # type: ignore[no-any-return]
         lambda _, lanes: (None, jax.checkpoint(chunk)(lanes)), None, values, None if values else 1
     )[1]
 
 
-@jax.jit
-@precise
+@compiled
 def _plain_chunk(job: Job, lanes: Values) -> Results:
     data = job.data.without_wild_rows()
 
@@ -119,12 +127,11 @@ def _plain_chunk(job: Job, lanes: Values) -> Results:
         )
 
     count = len(next(iter(lanes.values()))) if lanes else 1
-    return map_in_chunks(point, (lanes, jnp.arange(count)), job.lane_bytes)  # type: ignore[no-any-return]
+    return map_in_chunks(point, (lanes, jnp.arange(count)), job.lane_bytes)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@precise
-def _fast_chunk(path: str, careful: bool, job: Job, lanes: Values) -> Results:
+@compiled
+def _fast_chunk(job: Job, lanes: Values, *, path: str, careful: bool) -> Results:
     data, splits = job.data.without_wild_rows(), job.splits
     model = replace(job.model, {name: values[0] for name, values in lanes.items()})
     folds = splits.folds(data) if splits else Folds(data.frequencies[None])

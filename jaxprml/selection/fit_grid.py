@@ -12,7 +12,7 @@ from jaxprml.pytree import Record, is_traced, static
 
 
 def merge_axes(parts: list[Any], shape: tuple[int, ...], looped: tuple[int, ...]) -> Any:
-    """One array over a grid, from an array over its other axes at each point of the `looped` ones."""
+    """One array over the grid, from an array for each point of its `looped` axes."""
     if not looped:
         return parts[0]
     xp: Any = jnp if is_traced(parts) else np

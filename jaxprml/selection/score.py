@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import jax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import precise
+from jaxprml.arrays import compiled
 from jaxprml.inputs import Data, Inputs
 from jaxprml.models.base import Model
 from jaxprml.models.fitting import raise_if_failed, read_call
@@ -16,9 +15,9 @@ from jaxprml.selection.splits import Splits
 def score(
     model: Model, x: Any, t: Any, criterion: Criterion, *, weights: Any = None
 ) -> Float[Array, ""]:
-    """The `criterion` of `model` on x (N, D) and t: a scalar with exact derivatives. Lower is better.
+    """The `criterion` of `model` on x (N, D) and t: a scalar with exact derivatives.
 
-    For held-out rows it is `sum(weights * loss(fit, x, t)) / sum(weights)`.
+    Lower is better. For held-out rows it is `sum(weights * loss(fit, x, t)) / sum(weights)`.
 
     >>> def error(lam):
     ...     model = jp.Linear(penalty=jp.penalties.Ridge(lam), intercept=False)
@@ -29,7 +28,7 @@ def score(
     model, inputs = read_call(model, x, t, weights)
     value, status = _score(model, inputs.data, bind(criterion, inputs))
     raise_if_failed(status, model, inputs, "A fit inside score")
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def bind(criterion: Criterion, inputs: Inputs) -> Splits:
@@ -39,7 +38,6 @@ def bind(criterion: Criterion, inputs: Inputs) -> Splits:
     return criterion.bind(inputs)
 
 
-@jax.jit
-@precise
+@compiled
 def _score(model: Model, data: Data, splits: Splits) -> tuple[Array, Array]:
     return splits.score(model, data.without_wild_rows())

@@ -18,10 +18,10 @@ class Splits(Record):
     """k splits. `train` and `test` multiply the weights of the rows."""
 
     #: `None` trains once, on everything.
-    train: Float[Array, "k N"] | None
-    test: Float[Array, "k n"]
+    train: Float[Any, "k N"] | None
+    test: Float[Any, "k n"]
     #: The rows that `test` refers to, if the splits are a partition. Otherwise all rows.
-    test_rows: Int[Array, "k n"] | None
+    test_rows: Int[Any, "k n"] | None
     #: Where test rows come from, if not from the training data.
     held_out: Data | None
     loss: Callable[[Any, Any, Any], Any] | None = static()
@@ -70,5 +70,5 @@ class Splits(Record):
 
     def _test_weights(self, data: Data) -> Float[Array, "k n"]:
         if self.held_out is not None or data.weights is None:
-            return self.test
-        return self.test * data.weights[None if self.test_rows is None else self.test_rows]
+            return self.test  # type: ignore[no-any-return]
+        return self.test * data.weights[None if self.test_rows is None else self.test_rows]  # type: ignore[no-any-return]

@@ -73,11 +73,11 @@ def sweep(
     The best point is chosen among those that converged. One warning tells of the others, and of
     a best point on the grid's edge. If every point fails, the error is raised.
 
-    >>> x, t = jp.datasets.sinusoid(jax.random.key(0), 50, 0.2)
-    >>> model = jp.Linear(jp.bases.Polynomial(1))
-    >>> result = jp.sweep(model, x, t, over={"basis.degree": range(9)}, criterion=jp.criteria.KFold())
-    >>> result.scores.shape, result.best_params
-    ((9,), {'basis.degree': ...})
+    >>> x = np.linspace(-1, 1, 20)
+    >>> t = x**3 + 0.01 * np.cos(40 * x)
+    >>> model, over = jp.Linear(jp.bases.Polynomial(1)), {"basis.degree": [1, 3, 9]}
+    >>> jp.sweep(model, x, t, over=over, criterion=jp.criteria.KFold(5)).best_params
+    {'basis.degree': 3}
     """
     model, inputs = read_call(model, x, t, weights)
     axes = read_axes(model, over, inputs.data.x.dtype)

@@ -137,7 +137,7 @@ class DualFactor(Record):
     def _flat(self) -> Array:
         """Whether the penalty is too weak to register across the span, which is then null."""
         weakness = self.span.strength * self.inner.trace(jnp.ones_like(self.inner.norms))
-        return self.span.uniform & (weakness <= epsilon(weakness) ** 0.5)
+        return self.span.uniform & (weakness <= epsilon(weakness) ** 0.5)  # type: ignore[no-any-return]
 
     def solve(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """H⁺ r."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import dot
+from jaxprml.arrays import dot, shortcut
 from jaxprml.pytree import Record, static
 
 _BLOCK_ENTRIES = 2**16
@@ -58,7 +58,22 @@ class Design(Record):
 
     def times(self, u: Float[Array, "P *K"]) -> Float[Array, "N *K"]:
         """This matrix times u."""
-        return dot(self.matrix(), u)
+        count, (blocks, size) = len(self.features), self._blocks(len(self.features))
+        if blocks == 1:
+            return _whole_product(self, u)
+        fixed, v = lax.stop_gradient((self, u))
+        starts = jnp.minimum(jnp.arange(blocks) * size, count - size)
+        parts = lax.map(lambda start: dot(fixed.matrix(jax.ds(start, size)), v), starts)
+        last = parts[-1, blocks * size - count :]
+        value = jnp.concatenate([parts[:-1].reshape(-1, *u.shape[1:]), last])
+        # Reverse mode would add each block's cotangent to a whole matrix.
+        return shortcut(_whole_product, value, self, u)  # type: ignore[no-any-return]
+
+    def _blocks(self, count: int, least_rows: int = 8) -> tuple[int, int]:
+        """How many blocks `count` rows make, and of how many rows."""
+        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // max(1, self.shape[1])))
+        size = _STRIPS * -(-count // (max(1, blocks) * _STRIPS))
+        return (-(-count // size), size) if blocks > 4 else (1, count)
 
     def levels(self, weights: Float[Array, " N"]) -> Float[Array, " P"]:
         """The norm that centring took from each column. Rounding is relative to this."""
@@ -74,11 +89,9 @@ class Design(Record):
         least_rows: int = 8,
     ) -> Any:
         """Sum `term(block, weights, *columns)` over blocks. Rows of weight 0 must add nothing."""
-        count = len(weights)
-        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // self.shape[1]))
-        if blocks <= 4:
+        count, (blocks, size) = len(weights), self._blocks(len(weights), least_rows)
+        if blocks == 1:
             return term(self.matrix(slice(None) if rows is None else rows), weights, *columns)
-        size = _STRIPS * -(-count // (blocks * _STRIPS))
 
         def block_term(i: Any) -> Any:
             # The last block reaches back to stay in bounds, and gives repeated rows no weight.
@@ -131,3 +144,7 @@ class Design(Record):
             return panels[0], cross
         lower = jnp.vstack([jnp.pad(p, ((0, 0), (0, size - p.shape[1]))) for p in panels])
         return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T), cross
+
+
+def _whole_product(design: Design, u: Array) -> Array:
+    return dot(design.matrix(), u)

@@ -62,8 +62,9 @@ def factorise(
 ) -> Factor:
     """Factor the Gram matrix H of some design, as accurately as a QR of the design would.
 
-    `measure(W)` gives Wᵀ H W from the design itself. It runs only if Cholesky's factor of
-    `matrix` is too ill-conditioned to trust, and `careful`. `levels` are the norms that centring removed.
+    `measure(W)` gives Wᵀ H W from the design itself. It runs only if `careful`, and if Cholesky's
+    factor of `matrix` is too ill-conditioned to trust. `levels` are the norms that centring
+    removed, and `metric` maps columns to the coefficients whose norm is to be least.
     """
     size = len(matrix)
     # Centring hides lost digits, so a column is never judged against less than its level allows.

@@ -5,12 +5,13 @@ It gives up, with `ILL_CONDITIONED`, on a support that is too large or too nearl
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import dot, epsilon, ratio, take
+from jaxprml.penalties.base import Scaled
+from jaxprml.solvers.lanes import in_chunks
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.moments import Moments
 from jaxprml.solvers.optimality import duality_gap, kink_slopes
@@ -28,18 +29,15 @@ _MAX_SCREENED_ROUNDS = 200
 def applies(problem: Problem) -> bool:
     """Whether the solution is piecewise linear in a scalar `lam`."""
     penalty = problem.penalty
-    linear = penalty is not None and penalty.piecewise_linear and not jnp.ndim(penalty.lam)
+    linear = isinstance(penalty, Scaled) and penalty.piecewise_linear and not jnp.ndim(penalty.lam)
     return linear and problem.likelihood.quadratic
 
 
-def solve(problem: Problem) -> Solution:
-    """The end of the path that leads down to the problem's own `lam`."""
-    lams = jnp.reshape(problem.penalty.lam, 1)  # type: ignore[union-attr]
+def follow(problem: Problem, lams: Float[Array, " L"], moments: Moments | None = None) -> Solution:
+    """The solution at each of `lams`. `moments` are used if the problem `fits_whole`."""
     if fits_whole(problem):
-        path = path_from_moments(problem, Moments.of(problem), lams)
-    else:
-        path = path_by_screening(problem, lams)
-    return jax.tree.map(lambda a: a[0], path)  # type: ignore[no-any-return]
+        return in_chunks(_from_moments, problem, moments or Moments.of(problem), lams)
+    return in_chunks(_by_screening, problem, lams)
 
 
 def fits_whole(problem: Problem) -> bool:
@@ -78,7 +76,7 @@ class _Scales(NamedTuple):
         return jnp.max(off) <= jnp.maximum(self.tol * self.magnitude, self.noise(tableau.coef))
 
 
-def path_from_moments(problem: Problem, moments: Moments, lams: Float[Array, " L"]) -> Solution:
+def _from_moments(problem: Problem, moments: Moments, lams: Float[Array, " L"]) -> Solution:
     """The path of a problem that `fits_whole`, without a look at its rows."""
     free, (gram, cross, total, origin) = problem.free, moments
     means, level = jnp.zeros_like(cross[free:]), jnp.zeros_like(total)
@@ -121,7 +119,8 @@ class _Screened(NamedTuple):
     """A tableau on some of the columns, and how far along the path it is known to hold."""
 
     tableau: Tableau
-    index: Int[Array, " W"]
+    #: The column in each slot of the tableau.
+    slots: Int[Array, " W"]
     columns: Float[Array, "W N"]
     residual: Float[Array, " N"]
     pull: Float[Array, " M"]
@@ -135,7 +134,7 @@ class _Screened(NamedTuple):
     failed: Array
 
 
-def path_by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
+def _by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
     """The path of a problem with many columns, of which the tableau holds the likeliest.
 
     Where a column outside it should have entered, the path backs up and takes shorter strides.
@@ -151,15 +150,15 @@ def path_by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
         return lax.top_k(urgency.astype(jnp.float32), count)[1]
 
     def swap(s: _Screened) -> _Screened:
-        newcomers = likeliest(s.urgency.at[s.index].set(-1), min(_NEWCOMERS, len(unit) - size))
-        idle = jnp.where(s.tableau.sign == 0, -take(s.urgency, s.index), -jnp.inf)
-        slots = likeliest(idle, len(newcomers))
-        columns = s.columns.at[slots].set(gather(newcomers))
+        newcomers = likeliest(s.urgency.at[s.slots].set(-1), min(_NEWCOMERS, len(unit) - size))
+        idle = jnp.where(s.tableau.sign == 0, -take(s.urgency, s.slots), -jnp.inf)
+        freed = likeliest(idle, len(newcomers))
+        columns = s.columns.at[freed].set(gather(newcomers))
         return s._replace(
-            tableau=s.tableau.with_columns(slots, columns @ gather(newcomers).T),
-            index=s.index.at[slots].set(newcomers),
+            tableau=s.tableau.with_columns(freed, columns @ gather(newcomers).T),
+            slots=s.slots.at[freed].set(newcomers),
             columns=columns,
-            failed=s.failed | jnp.any(s.tableau.sign[slots] != 0),
+            failed=s.failed | jnp.any(s.tableau.sign[freed] != 0),
         )
 
     def solve(s: _Screened, lam: Array) -> tuple[_Screened, Solution]:
@@ -167,16 +166,16 @@ def path_by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
             s, rounds, _ = state
             was_safe = s.lam == s.safe
             aim = jnp.maximum(lam, s.safe * s.stride)
-            near = jnp.max(s.urgency.at[s.index].set(0)) > (aim / s.safe) ** 2
+            near = jnp.max(s.urgency.at[s.slots].set(0)) > (aim / s.safe) ** 2
             s = lax.cond(was_safe & near, swap, lambda s: s, s)
-            own = take(kink, s.index)
+            own = take(kink, s.slots)
             slack = scales.noise(s.tableau.coef)
-            tableau = s.tableau.advance(take(s.pull, s.index), s.lam * own, aim * own, slack)
+            tableau = s.tableau.advance(take(s.pull, s.slots), s.lam * own, aim * own, slack)
             residual = model.response - dot(tableau.coef, s.columns)
             pull = (dot(model.columns, residual)) * unit
             urgency = ratio(jnp.abs(pull) - 2 * slack, aim * kink)
-            missed = jnp.max(urgency.at[s.index].set(0)) > 1
-            stationary = scales.is_stationary(tableau, take(pull, s.index), aim * own)
+            missed = jnp.max(urgency.at[s.slots].set(0)) > 1
+            stationary = scales.is_stationary(tableau, take(pull, s.slots), aim * own)
             s = s._replace(
                 tableau=tableau,
                 residual=residual,
@@ -192,7 +191,7 @@ def path_by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
         s, rounds, _ = lax.while_loop(
             lambda state: ~(state[2] | state[0].failed), one_round, (s, jnp.int32(0), False)
         )
-        coef = jnp.zeros_like(unit).at[s.index].set(s.tableau.coef) * unit
+        coef = jnp.zeros_like(unit).at[s.slots].set(s.tableau.coef) * unit
         u, misfit = model.with_intercept(coef, problem.free), s.residual @ s.residual
         return s, _solution(problem, lam, u, ratio(s.pull, unit), misfit, rounds, ~s.failed)
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import epsilon, map_leaves, ratio
 from jaxprml.penalties import Penalty
 from jaxprml.solvers import homotopy, working_set
 from jaxprml.solvers.descent import Step, descend
@@ -35,7 +36,8 @@ def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     fixed, init = lax.stop_gradient((problem, init))
     by_default = init is None and limits.tol is None and limits.max_steps is None
     if homotopy.applies(fixed) and by_default and not limits.careful:
-        solution = homotopy.solve(fixed)
+        lams = jnp.stack(jax.tree.leaves(fixed.penalty))
+        solution = map_leaves(lambda a: a[0], homotopy.follow(fixed, lams))
     else:
         solution = in_chunks(minimise, fixed, init, limits)
     u = solution.u
@@ -103,7 +105,7 @@ def _unpinned(problem: Problem, u: Array) -> Array:
     nudge = next_to_zero(coef)
     squares = LeastSquares.around(problem, u, 1.0, 1.0).squares
     loose = _penalty(problem).prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
-    return (coef != 0) | (loose & (squares > 0))
+    return (coef != 0) | (loose & (squares > 0))  # type: ignore[no-any-return]
 
 
 def _off_kink(coef: Array, free: Array) -> Array:

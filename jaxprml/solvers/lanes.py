@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
-from jaxprml.arrays import map_in_chunks, precise
+from jaxprml.arrays import compiled, fill_holes, map_in_chunks
 from jaxprml.solvers.problem import Problem
 
 # A CPU is fastest when a chunk stays in cache, at this fraction of the memory budget.
@@ -17,31 +16,27 @@ _CACHE_FRACTION = 16
 def in_chunks[T](solver: Callable[..., T], problem: Problem, *args: Any) -> T:
     """`solver(problem, *args)`, which under `vmap` takes its lanes a chunk at a time.
 
-    That bounds the memory, and a slow lane holds up only its own chunk. Lanes that share their
-    rows stay together, so that they share a Gram matrix too. There is no derivative.
+    That bounds the memory, and a slow lane holds up only its own chunk. Quadratic problems on
+    the same rows stay together, so that they share a Gram matrix too. There is no derivative.
     """
-    solver = jax.jit(solver)
-    call = custom_vmap(solver)
+    solver = compiled(solver)
+    call: Any = custom_vmap(solver)
 
-    @call.def_vmap
-    @precise
-    def _(_: int, batched: Any, *args: Any) -> Any:
-        leaves, structure = jax.tree.flatten(args)
-        flags = jax.tree.leaves(batched)
-        lanes = [leaf if flag else None for leaf, flag in zip(leaves, flags, strict=True)]
-
-        def solve(lane: list[Any]) -> Any:
-            merged = [leaf if own is None else own for leaf, own in zip(leaves, lane, strict=True)]
-            return solver(*structure.unflatten(merged))
-
-        own_rows = any(jax.tree.leaves((batched[0].design, batched[0].weights)))
-        results = map_in_chunks(solve, lanes, _lane_bytes(problem) if own_rows else 0)
+    def batched_call(_: int, batched: Any, *args: Any) -> Any:
+        lanes = jax.tree.map(lambda leaf, flag: leaf if flag else None, args, tuple(batched))
+        cost = _lane_bytes(problem, batched[0])
+        results = map_in_chunks(lambda lane: solver(*fill_holes(lane, args)), lanes, cost)
         return results, jax.tree.map(lambda _: True, results)
 
-    return call(problem, *args)  # type: ignore[no-any-return]
+    call.def_vmap(batched_call)
+    result: T = call(problem, *args)
+    return result
 
 
-def _lane_bytes(problem: Problem) -> int:
-    rows, columns = problem.design.shape
-    size = (2 * rows * columns + 8 * min(rows, columns) ** 2) * jnp.dtype(problem.t.dtype).itemsize
+def _lane_bytes(problem: Problem, batched: Problem) -> int:
+    (rows, columns), itemsize = problem.design.shape, problem.t.dtype.itemsize
+    factor = 8 * min(rows, columns) ** 2 * itemsize
+    if problem.is_quadratic and not any(jax.tree.leaves((batched.design, batched.weights))):
+        return factor * any(jax.tree.leaves((batched.penalty, batched.likelihood)))
+    size = 2 * rows * columns * itemsize + factor
     return size * (_CACHE_FRACTION if jax.default_backend() == "cpu" else 1)

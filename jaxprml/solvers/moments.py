@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxprml.arrays import epsilon
 from jaxprml.solvers.problem import Problem
+
+#: A partition of the rows: the rows of each part, and their weights.
+type Parts = tuple[Int[Array, "k n"], Float[Array, "k n"]]
 
 
 class Moments(NamedTuple):
@@ -25,28 +28,27 @@ class Moments(NamedTuple):
     def of(cls, problem: Problem) -> "Moments":
         """The moments of all rows."""
         origin, residual = _centred_targets(problem)
-        return cls(*_sums(problem, residual, problem.weights, None), origin)
+        gram, cross, total = _sums(problem, residual, problem.weights, None)
+        return cls(gram, cross, total, origin)
 
     @classmethod
-    def without_each(
-        cls, problem: Problem, rows: Int[Array, "k n"], weights: Float[Array, "k n"], count: int
-    ) -> "Moments":
-        """`count` moments from one pass: without each of k parts of the rows, then with all."""
+    def without_each(cls, problem: Problem, parts: Parts, count: int) -> "Moments":
+        """`count` moments from one pass: without each of the k parts in turn, then with all."""
         origin, residual = _centred_targets(problem)
-        parts = lax.map(lambda p: _sums(problem, residual[p[0]], p[1], p[0]), (rows, weights))
+        sums = lax.map(lambda part: _sums(problem, residual[part[0]], part[1], part[0]), parts)
         # Adding up the others, because subtracting one part from the whole could cancel.
-        others = 1 - jnp.eye(count, len(rows), dtype=origin.dtype)
-        sums = jax.tree.map(lambda part: jnp.tensordot(others, part, 1), parts)
-        return cls(*sums, jnp.broadcast_to(origin, (count, len(origin))))
+        others = 1 - jnp.eye(count, len(parts[0]), dtype=origin.dtype)
+        gram, cross, total = (jnp.tensordot(others, part, 1) for part in sums)
+        return cls(gram, cross, total, jnp.broadcast_to(origin, (count, len(origin))))
 
     def misfit(self, v: Float[Array, " P"]) -> Array:
         """Twice the loss at origin + v, above the least."""
         return jnp.maximum(self.total - v @ (2 * self.cross - self.gram @ v), 0)
 
-    def resolves(self, v: Float[Array, " P"], misfit: Array, tol: Any) -> Array:
+    def resolves(self, v: Float[Array, " P"], misfit: Array, tol: Array | float) -> Array:
         """Whether `misfit` at origin + v has kept a relative accuracy of `tol`."""
         terms = self.total + v**2 @ jnp.diagonal(self.gram)
-        return jnp.finfo(v.dtype).eps * terms <= tol * misfit  # type: ignore[no-any-return]
+        return epsilon(v) * terms <= tol * misfit  # type: ignore[no-any-return]
 
 
 def _centred_targets(problem: Problem) -> tuple[Array, Array]:

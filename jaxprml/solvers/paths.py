@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import map_in_chunks, select
+from jaxprml.arrays import map_in_chunks, map_in_turn, select
 from jaxprml.likelihoods import Gaussian
 from jaxprml.solvers import homotopy, kinked, newton, working_set
 from jaxprml.solvers.curvature import DualFactor, factoriser
 from jaxprml.solvers.design import Design
+from jaxprml.solvers.lanes import in_chunks
 from jaxprml.solvers.least_squares import LeastSquares
-from jaxprml.solvers.moments import Moments
+from jaxprml.solvers.moments import Moments, Parts
 from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.solvers.support import block_sizes
 from jaxprml.solvers.working_set import Iterate
@@ -27,7 +28,7 @@ def solve_paths(
     problem: Problem,
     lams: Float[Array, " L"],
     weights: Float[Array, "k N"],
-    parts: Any,
+    parts: Parts | None,
     careful: bool,
 ) -> Solution:
     """A solution for each row of `weights` and each of `lams`, which fall.
@@ -43,25 +44,26 @@ def solve_paths(
 
     def solve(split: tuple[Array, Moments | None]) -> Solution:
         own, moments = problem.updated(weights=split[0]), split[1]
-        if not from_moments:
-            return homotopy.path_by_screening(own, lams) if follow else _path(own, lams, limits)
-        moments = moments or Moments.of(own)
         if follow:
-            return homotopy.path_from_moments(own, moments, lams)
-        return _compressed_path(own, moments, lams, limits)
+            return homotopy.follow(own, lams, moments)
+        if from_moments:
+            return _compressed_path(own, moments or Moments.of(own), lams, limits)
+        return in_chunks(_path, own, lams, limits)
 
-    shared = Moments.without_each(problem, *parts, len(weights)) if parts and from_moments else None
-    return lax.map(solve, (weights, shared))  # type: ignore[no-any-return]
+    shared = None
+    if parts and from_moments:
+        shared = Moments.without_each(problem, parts, len(weights))
+    return map_in_turn(solve, (weights, shared))
 
 
 def _compressed_path(problem: Problem, moments: Moments, lams: Array, limits: Limits) -> Solution:
-    """The loss is its minimum plus |root @ (u - best)|²/2: a square problem stands in for the rows."""
+    """The loss is its minimum plus |root @ (u - best)|²/2: so a square problem can stand in."""
     best, factor = newton.minimise_quadratic(problem.updated(penalty=None), moments, limits)
     t = factor.root @ best.u
     square = problem.updated(
         design=Design(factor.root), t=t, weights=jnp.ones_like(t), likelihood=Gaussian()
     )
-    path = _path(square, lams, limits)
+    path = in_chunks(_path, square, lams, limits)
     status = first_status(
         (best.status != Status.CONVERGED.value, best.status), otherwise=path.status
     )
@@ -130,4 +132,4 @@ def _ridge_path(at: Callable[[Array], Problem], lams: Array, limits: Limits) -> 
             factor = base.updated(inner=factor, span=base.span.updated(strength=lam))
         return newton.refine(at(lam), zeros, factor, limits)
 
-    return map_in_chunks(solve, lams, 16 * sum(problem.design.shape) * lams.dtype.itemsize)  # type: ignore[no-any-return]
+    return map_in_chunks(solve, lams, 16 * sum(problem.design.shape) * lams.dtype.itemsize)

@@ -149,7 +149,7 @@ class Problem(Record):
         return ratio(self.weights @ slope**2 * jnp.sum(self.weights), self.weights @ curvature)
 
     def _outputs(self, u: Float[Array, " P"]) -> Float[Array, " N"]:
-        f = self.design.times(u)
+        f = dot(self.design.matrix(), u)
         if self.likelihood.quadratic:
             return f
         # Rows of weight 0 stay, for the derivative in their weight, unless they would overflow.

@@ -24,10 +24,10 @@ _MAX_STEPS = 30
 
 
 class Support(NamedTuple):
-    """A list of coefficients: the first `count` entries of `index`."""
+    """A list of coefficients: the first `size` entries of `members`."""
 
-    index: Int[Array, " M"]
-    count: Array
+    members: Int[Array, " M"]
+    size: Array
 
     @classmethod
     def of(cls, member: Array) -> "Support":
@@ -49,11 +49,16 @@ def block_sizes(model: LeastSquares, penalty: Penalty, growth: float) -> tuple[i
 def at_size[T](
     sizes: tuple[int, ...], support: Support, update: Callable[[Array, Array, T], T], value: T
 ) -> T:
-    """`update(index, listed, value)` at the smallest size that holds the support, or the largest."""
+    """`update(index, listed, value)` at the smallest size that holds the support.
+
+    A larger support gets the largest size, and so only its first members are updated.
+    """
     for least, size in itertools.pairwise((0, *sizes)):
-        fits = (support.count > least) & ((support.count <= size) | (size == sizes[-1]))
-        listed = jnp.arange(size, dtype=jnp.int32) < support.count
-        value = when(fits, lambda args: update(*args), (support.index[:size], listed, value), value)
+        fits = (support.size > least) & ((support.size <= size) | (size == sizes[-1]))
+        listed = jnp.arange(size, dtype=jnp.int32) < support.size
+        value = when(
+            fits, lambda args: update(*args), (support.members[:size], listed, value), value
+        )
     return value
 
 
@@ -126,7 +131,7 @@ def polish(
         end = _newton(block, penalty.at(index), point._replace(coef=start), model.magnitude, goal)
         # Starting from the response again keeps rounding from building up along a path.
         afresh = model.response - dot(end.coef, block.columns)
-        residual = jnp.where(support.count <= len(index), afresh, end.residual)
+        residual = jnp.where(support.size <= len(index), afresh, end.residual)
         coef = point.coef.at[jnp.where(listed, index, len(point.coef))].set(end.coef, mode="drop")
         return Polished(coef, residual, end.pivot)
 
@@ -181,7 +186,7 @@ def _newton(
     zero = jnp.zeros_like(goal)
     return lax.while_loop(
         lambda state: state[-1], step, (start, zero + floor, zero + jnp.inf, 0, True)
-    )[0]  # type: ignore[no-any-return]
+    )[0]
 
 
 def _trial_points(w: Array, direction: Array) -> Float[Array, "5 S"]:

@@ -34,7 +34,7 @@ class Tableau(NamedTuple):
 
     def is_accurate(self) -> Array:
         """Whether the support is well enough conditioned to be solved from its Gram matrix."""
-        return jnp.min(jnp.diagonal(self.matrix)) > -(epsilon(self.matrix) ** -0.5)
+        return jnp.min(jnp.diagonal(self.matrix)) > -(epsilon(self.matrix) ** -0.5)  # type: ignore[no-any-return]
 
     def with_columns(self, slots: Int[Array, " E"], gram: Float[Array, "W E"]) -> "Tableau":
         """New columns in `slots`, which are off the support. `gram` holds their columns of G."""

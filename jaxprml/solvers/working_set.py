@@ -118,10 +118,10 @@ def _working_set(support: Support, urgency: Array, capacity: int) -> Support:
     """The support, then the most urgent of the other coefficients."""
     most = min(len(urgency), max(_FEWEST_ENTRANTS, capacity // 4))
     urgency, entrants = lax.top_k(urgency.astype(jnp.float32), most)
-    room = jnp.minimum(jnp.maximum(support.count, _FEWEST_ENTRANTS), capacity - support.count)
+    room = jnp.minimum(jnp.maximum(support.size, _FEWEST_ENTRANTS), capacity - support.size)
     count = jnp.minimum(jnp.sum(urgency > 0, dtype=jnp.int32), jnp.maximum(room, 1))
-    index = lax.dynamic_update_slice(jnp.pad(support.index, (0, most)), entrants, [support.count])
-    return Support(index, support.count + count)
+    index = lax.dynamic_update_slice(jnp.pad(support.members, (0, most)), entrants, [support.size])
+    return Support(index, support.size + count)
 
 
 def _solve_on(
@@ -133,14 +133,14 @@ def _solve_on(
     goal: Array,
 ) -> Iterate:
     """Sweep until the signs settle, polish, and repeat until a sweep leaves the signs alone."""
-    patience = 2 + working.count // 32  # About the cost of one Newton step, in sweeps.
+    patience = 2 + working.size // 32  # About the cost of one Newton step, in sweeps.
 
     def iterate(state: tuple[Iterate, Any, Any, Any]) -> tuple[Iterate, Any, Any, Any]:
         point, sweeps, since_polish, _ = state
         point, flipped = _sweep(working, model, penalty, point, goal)
         done = ((sweeps > 0) & (since_polish == 0) & ~flipped) | (sweeps >= _MAX_SWEEPS)
         ready = ~done & (~flipped | (since_polish >= patience))
-        support = point.support._replace(count=jnp.where(ready, point.support.count, 0))
+        support = point.support._replace(size=jnp.where(ready, point.support.size, 0))
         start = Polished(point.coef, point.residual, point.pivot)
         point = point._replace(**polish(model, penalty, sizes, support, start, goal)._asdict())
         return point, sweeps + 1, jnp.where(ready, 0, since_polish + 1), done
@@ -157,15 +157,15 @@ def _sweep(
 
     def update(i: Array, state: Any) -> Any:
         coef, residual, support, flipped = state
-        j = working.index[i]
+        j = working.members[i]
         column, square, old = model.columns[j], model.squares[j], coef[j]
         new = penalty.at(j).prox(old + dot(column, residual) / square, 1 / square)
         new = jnp.where(new**2 * square <= negligible, 0, new)
         flipped |= (jnp.sign(new) != jnp.sign(old)) & ((new - old) ** 2 * square > goal**2)
-        listed = support.index.at[support.count].set(j)
-        support = Support(listed, support.count + (new != 0).astype(jnp.int32))
+        listed = support.members.at[support.size].set(j)
+        support = Support(listed, support.size + (new != 0).astype(jnp.int32))
         return coef.at[j].set(new), residual - (new - old) * column, support, flipped
 
-    state = point.coef, point.residual, point.support._replace(count=jnp.int32(0)), False
-    coef, residual, support, flipped = lax.fori_loop(jnp.int32(0), working.count, update, state)
+    state = point.coef, point.residual, point.support._replace(size=jnp.int32(0)), False
+    coef, residual, support, flipped = lax.fori_loop(jnp.int32(0), working.size, update, state)
     return point._replace(coef=coef, residual=residual, support=support), flipped
