@@ -16,8 +16,7 @@ from jaxprml.likelihoods import Gaussian, Likelihood
 from jaxprml.models.base import Folds, Model, Then
 from jaxprml.models.linear_fit import LinearFit
 from jaxprml.models.setup import Setup
-from jaxprml.penalties import Penalty
-from jaxprml.penalties.base import Scaled
+from jaxprml.penalties import Penalty, Scaled
 from jaxprml.pytree import static
 from jaxprml.solvers import paths
 from jaxprml.solvers.problem import Limits, Solution

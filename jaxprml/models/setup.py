@@ -13,8 +13,7 @@ from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
 from jaxprml.models.frame import Frame
 from jaxprml.models.linear_fit import LinearFit
-from jaxprml.penalties import Penalty
-from jaxprml.penalties.base import Scaled
+from jaxprml.penalties import Penalty, Scaled
 from jaxprml.pytree import in_domain
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.problem import Problem, Solution

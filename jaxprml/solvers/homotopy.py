@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import dot, epsilon, ratio, take
-from jaxprml.penalties.base import Scaled
+from jaxprml.penalties import Scaled
 from jaxprml.solvers.lanes import in_chunks
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.moments import Moments
