@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import epsilon
+from jaxprml.labels import Classes
 from jaxprml.pytree import Record, is_traced
 from jaxprml.status import ENABLE_X64
 
@@ -150,6 +151,8 @@ class Inputs(NamedTuple):
     x: Table
     t: Table
     weights: Table | None
+    #: If t held labels, `data.t` holds their indices in these.
+    classes: Classes | None = None
 
     def raise_if_invalid(self) -> None:
         """Name the first bad value. Only called after a failure: it costs a pass over the rows."""
@@ -175,11 +178,13 @@ def read_data(
     weights: Any = None,
     *,
     columns: Names = None,
+    classes: Classes | None = None,
     dtype: Any = None,
     prefix: str = "",
 ) -> Inputs:
     """Check shapes and types, and put x, t and weights on the device in one dtype."""
-    x, t = _as_matrix(read_table(f"{prefix}x", x, columns)), read_table(f"{prefix}t", t)
+    x = _as_matrix(read_table(f"{prefix}x", x, columns))
+    t = read_table(f"{prefix}t", t if classes is None else classes.indices_of(f"{prefix}t", t))
     rows = len(x.values)
     if t.values.ndim not in (1, 2) or len(t.values) != rows or 0 in t.values.shape[1:]:
         raise ValueError(
@@ -188,7 +193,8 @@ def read_data(
         )
     if rows == 0:
         raise ValueError(f"{x.argument} and t have no rows.")
-    dtype = _float_dtype(x.values, t.values) if dtype is None else dtype
+    if dtype is None:
+        dtype = _float_dtype(x.values) if classes else _float_dtype(x.values, t.values)
     frequencies, present = None, None
     if weights is not None:
         weights = read_table("weights", weights)
@@ -202,7 +208,7 @@ def read_data(
     for table in (x, t):
         _refuse_what_dtype_loses(table, dtype, present)
     data = Data(to_device(x.values, dtype), to_device(t.values, dtype), frequencies)
-    return Inputs(data, x, t, weights)
+    return Inputs(data, x, t, weights, classes)
 
 
 def read_new_rows(x: Any, columns: Names = None, num_inputs: int = 0, dtype: Any = None) -> Any:

@@ -105,7 +105,8 @@ class Gaussian(Likelihood):
 
     def predictive(self, f: Float[Array, "N *K"], noise_variance: Array | None) -> Normal:
         assert noise_variance is not None
-        return Normal(f, jnp.broadcast_to(jnp.sqrt(noise_variance), f.shape), f.ndim)
+        noise = jnp.broadcast_to(noise_variance, f.shape)
+        return Normal(f, jnp.sqrt(noise), noise, target_axes=f.ndim)
 
     def require_known(self) -> None:
         if self.beta is None:

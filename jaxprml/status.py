@@ -54,13 +54,15 @@ class FitError(RuntimeError):
     The fit ended with MAX_STEPS: the solver ran out of steps. Raise max_steps, or ...
     """
 
-    def __init__(self, status: Status, subject: str = "The fit", dtype: Any = None) -> None:
-        super().__init__(status, subject, dtype)
+    def __init__(
+        self, status: Status, subject: str = "The fit", dtype: Any = None, advice: str | None = None
+    ) -> None:
+        super().__init__(status, subject, dtype, advice)
         self.status = status
 
     def __str__(self) -> str:
-        status, subject, dtype = self.args
-        message = f"{subject} ended with {status.name}: {_ADVICE[status]}"
+        status, subject, dtype, advice = self.args
+        message = f"{subject} ended with {status.name}: {advice or _ADVICE[status]}"
         if dtype == jnp.float32 and status != Status.NO_OPTIMUM:
             message += f" It ran in float32; for float64, pass float64 data after {ENABLE_X64}."
         return message

@@ -131,7 +131,7 @@ def test_bspline_equals_scipy_and_is_flat_outside(knots, degree):
 def test_bspline_keeps_its_slope_at_the_ends_and_passes_nan_on():
     slope = jax.jit(jax.vmap(jax.grad(lambda x: BSpline(knots=[0, 1])([x])[0] @ np.arange(4.0))))
     assert_allclose(slope(np.array([0.0, 1.0])), 3)
-    assert np.isnan(BSpline(knots=[0, 1], degree=0)([np.nan])).all()
+    assert np.isnan(BSpline(knots=[0, 1], degree=0).features(jnp.array([[np.nan]]))).all()
 
 
 def test_knots_are_near_the_quantiles():

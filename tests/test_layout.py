@@ -21,7 +21,7 @@ RUNGS = [
     {"solvers"},
     {"bases", "likelihoods", "penalties", "kernels"},
     {"decision", "information", "distributions"},
-    {"inputs", "status", "pytree", "arrays"},
+    {"inputs", "labels", "probabilities", "student", "status", "pytree", "arrays"},
 ]
 STAND_ALONE = {"oracles", "datasets"}
 TOP_LEVEL = "__init__"

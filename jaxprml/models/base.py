@@ -10,7 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, fill_holes, map_in_chunks, map_leaves
+from jaxprml.distributions import at_class
 from jaxprml.inputs import Data, Names, read_new_rows
+from jaxprml.labels import Classes, find_classes
 from jaxprml.pytree import Module, Record, is_traced, static
 from jaxprml.solvers.moments import Parts
 from jaxprml.solvers.problem import Limits
@@ -29,7 +31,10 @@ class Folds(NamedTuple):
 
 
 class Model(Module):
-    """The protocol of a model. Its methods are pure, and see data that are already arrays."""
+    """The protocol of a model. Its methods are pure, and see data that are already arrays.
+
+    A classifier also has `classes`. Its `data.t` holds their indices, as floats.
+    """
 
     def fit_arrays(self, data: Data, init: Any, limits: Limits) -> "Fit":
         """The last iterate and its status."""
@@ -41,7 +46,15 @@ class Model(Module):
 
     def read_init(self, init: Any, data: Data) -> Any:
         """A user's `init`, checked, as the arrays that `fit_arrays` takes."""
-        raise NotImplementedError
+        raise TypeError(f"A {type(self).__name__} is fitted in closed form, so it takes no init.")
+
+    def with_classes(self, t: Any) -> Self:
+        """A classifier with its `classes` settled for the labels t. Other models stay as they are."""
+        return self
+
+    def placed(self, data: Data) -> Self:
+        """This model with every field that was left `None` set from the rows."""
+        return self.fit_arrays(data, None, Limits()).placed_model  # type: ignore[no-any-return]
 
     def footprint(self, data: Data) -> tuple[int, int]:
         """Roughly how many bytes it takes to make one fit, and to keep it."""
@@ -67,6 +80,26 @@ class Model(Module):
         raise NotImplementedError
 
 
+def classes_of(model: Model) -> Classes | None:
+    """The classes of a classifier, or `None` for any other model."""
+    return getattr(model, "classes", None)
+
+
+class Classifier(Model):
+    """A model whose last field is `classes: Any = static(default=None)`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (classes := classes_of(self)) is not None and not isinstance(classes, Classes):
+            object.__setattr__(self, "classes", Classes.of(classes))
+
+    def with_classes(self, t: Any) -> Self:
+        return self.updated(classes=find_classes(t, classes_of(self)))
+
+    def row_losses(self, fit: Any, x: Float[Array, "N D"], t: Array) -> Array:
+        return -at_class(fit.log_proba(x), t)
+
+
 class Fit(Record):
     """What every fit has. A batch of fits is a fit whose leaves all start with `status.shape`.
 
@@ -87,7 +120,15 @@ class Fit(Record):
         """Whether the fit converged."""
         return self.status == Status.CONVERGED.value
 
-    def predict(self, x: Any) -> Array:
+    def warm_start(self) -> Any:
+        """The `init` of `fit_arrays` for a nearby model, if any. All zeros is the cold start."""
+        return None
+
+    def explain(self) -> str | None:
+        """The cause of a failure and its remedy, if this fit knows more than its status says."""
+        return None
+
+    def predict(self, x: Any) -> Any:
         """The prediction for each row of x, shaped like t."""
         raise NotImplementedError
 
@@ -115,8 +156,13 @@ class Fit(Record):
     def __bool__(self) -> bool:
         return True
 
-    def _apply(self, method: Callable[[Any, Array], Any], x: Any, width: int) -> Any:
-        """`method(fit, x)` for each fit of the batch. It holds `width` numbers for each row."""
+    @property
+    def _width(self) -> int:
+        """Roughly how many numbers a prediction holds for each row."""
+        return self.num_inputs
+
+    def _apply(self, method: Callable[[Any, Array], Any], x: Any) -> Any:
+        """`method(fit, x)` for each fit of the batch."""
         x = read_new_rows(x, self.input_names, self.num_inputs, self.objective.dtype)
         fit, rank = self.updated(input_names=None), self.status.ndim
         if not rank:
@@ -127,7 +173,7 @@ class Fit(Record):
             **jax.tree.map(lambda leaf: _shared_value(leaf, rank), parts)
         )
         varying = map_leaves(lambda leaf, same: leaf if same is None else None, fit, shared)
-        return _apply_to_batch(shared, varying, x, method=method, width=width)
+        return _apply_to_batch(shared, varying, x, method=method, width=self._width)
 
 
 def _pick[F: Fit](fits: F, index: tuple[Any, ...]) -> F:

@@ -1,5 +1,6 @@
 """`jp.fit`, and the checks that every verb makes around its compiled core."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ from jax import lax
 
 from jaxprml.arrays import compiled, map_leaves, under_jit
 from jaxprml.inputs import Data, Inputs, read_data
-from jaxprml.models.base import Fit, Model
+from jaxprml.models.base import Fit, Model, classes_of
 from jaxprml.pytree import is_traced, walk
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import FitError, Status
@@ -46,8 +47,9 @@ def fit(
     if init is not None:
         init = model.read_init(init, inputs.data)
     result = fit_data(model, inputs.data, init, _read_limits(tol, max_steps), strict)
-    raise_if_failed(result.status, model, inputs, "The fit", strict)
-    return result.updated(input_names=inputs.x.names)
+    result = result.updated(input_names=inputs.x.names)
+    raise_if_failed(result.status, model, inputs, "The fit", strict, result.explain)
+    return result
 
 
 def fit_data(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
@@ -70,7 +72,8 @@ def read_call[M: Model](model: M, x: Any, t: Any, weights: Any) -> tuple[M, Inpu
     if not isinstance(model, Model):
         hint = " Use its placed_model." if isinstance(model, Fit) else ""
         raise TypeError(f"model must be a model such as jp.Linear(), not {model!r}.{hint}")
-    inputs = read_data(x, t, weights)
+    model = model.with_classes(t)
+    inputs = read_data(x, t, weights, classes=classes_of(model))
     return in_dtype(model, inputs.data.x.dtype), inputs
 
 
@@ -98,12 +101,17 @@ def _read_limits(tol: Any, max_steps: Any) -> Limits:
 
 
 def raise_if_failed(
-    status: Any, model: Model, inputs: Inputs, subject: str, strict: bool = True
+    status: Any,
+    model: Model,
+    inputs: Inputs,
+    subject: str,
+    strict: bool = True,
+    explain: Callable[[], str | None] = lambda: None,
 ) -> None:
     """Turn a concrete status into an error. Bad input raises even when not `strict`."""
     if is_traced(status) or (code := Status(int(status))) == Status.CONVERGED:
         return
-    error = FitError(code, subject, inputs.data.x.dtype)
+    error = FitError(code, subject, inputs.data.x.dtype, explain())
     if code == Status.INVALID_INPUT:
         inputs.raise_if_invalid()
         for path, value, metadata in walk(lax.stop_gradient(model)):

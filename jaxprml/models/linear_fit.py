@@ -50,15 +50,15 @@ class LinearFit(Fit):
 
     def features(self, x: Any) -> Float[Array, "*batch N M"]:
         """The placed basis functions at x."""
-        return self._apply(_features, x, self._width)  # type: ignore[no-any-return]
+        return self._apply(_features, x)  # type: ignore[no-any-return]
 
     def predict(self, x: Any) -> Float[Array, "*batch N K"]:
         """The mean of t at each row of x."""
-        return self._apply(_predict, x, self._width)  # type: ignore[no-any-return]
+        return self._apply(_predict, x)  # type: ignore[no-any-return]
 
     def predictive(self, x: Any) -> Any:
         """The distribution of t at each row of x, taking `coef` as certain: PRML 1.64."""
-        return self._apply(_predictive, x, self._width)
+        return self._apply(_predictive, x)
 
     def outputs(self, x: Float[Array, "N D"]) -> Float[Array, "N *K"]:
         """f, for a single fit and an x that is already an array."""

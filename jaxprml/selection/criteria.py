@@ -43,7 +43,12 @@ class HoldOut(Criterion):
     def bind(self, inputs: Inputs) -> Splits:
         data = inputs.data
         held = read_data(
-            self.x, self.t, columns=inputs.x.names, prefix="HoldOut ", dtype=data.x.dtype
+            self.x,
+            self.t,
+            columns=inputs.x.names,
+            classes=inputs.classes,
+            prefix="HoldOut ",
+            dtype=data.x.dtype,
         )
         held.raise_if_invalid()
         for name, own, train in ("x", held.data.x, data.x), ("t", held.data.t, data.t):
@@ -61,7 +66,7 @@ class KFold(Criterion):
     """The mean of `loss` over all rows, each predicted by a fit on the other folds.
 
     Args:
-        k: the number of folds. Rows are shuffled by `seed`.
+        k: the number of folds. Rows are shuffled by `seed`, and stratified by concrete labels.
         groups: (N,) labels. Rows that share one are held out together.
         folds: your own folds, as (N,) fold ids or a pair of (k, N) train and test weights.
 
@@ -90,7 +95,9 @@ class KFold(Criterion):
             return Splits(*self._read_weights(rows, dtype), None, None, self.loss)
         if is_traced(self.folds):
             return self._split_traced_ids(rows, dtype)
-        ids = self._shuffled_ids(rows) if self.folds is None else _codes("folds", self.folds, rows)
+        ids = (
+            self._shuffled_ids(inputs) if self.folds is None else _codes("folds", self.folds, rows)
+        )
         counts = np.bincount(ids)
         if len(counts) < 2:
             raise ValueError("folds must hold at least two different ids.")
@@ -101,7 +108,8 @@ class KFold(Criterion):
         train = (ids != np.arange(len(counts))[:, None]).astype(dtype)
         return Splits(train, counted.astype(dtype), test_rows, None, self.loss)
 
-    def _shuffled_ids(self, rows: int) -> Any:
+    def _shuffled_ids(self, inputs: Inputs) -> Any:
+        rows, labels = len(inputs.data.x), inputs.t.values
         if is_traced(self.groups):
             raise ValueError("groups must be concrete. Under jit, pass fold ids as folds=.")
         group = np.arange(rows) if self.groups is None else _codes("groups", self.groups, rows)
@@ -112,6 +120,8 @@ class KFold(Criterion):
         order = np.random.default_rng(self.seed).permutation(len(sizes))
         fold = np.empty(len(sizes), int)
         if self.groups is None:
+            if inputs.classes and not is_traced(labels):  # Deal out one class after another.
+                order = order[np.argsort(labels[order], kind="stable")]
             fold[order] = np.arange(rows) % self.k
             return fold
         filled = np.zeros(self.k, int)

@@ -1,0 +1,162 @@
+"""Class labels of any type, and the indices that stand for them inside compiled code."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from jaxprml.pytree import is_traced
+
+# More distinct fractional values than this are a regression target, passed by mistake.
+_MOST_FRACTIONAL_CLASSES = 20
+
+
+class Classes(tuple[Any, ...]):
+    """Labels in the order of their indices. `column` says that they came as (N, 1).
+
+    Types count in comparisons, or (0, 1) and (False, True) would share a compiled program.
+    """
+
+    column: bool = False
+
+    @classmethod
+    def of(cls, labels: Any, column: bool = False) -> Self:
+        """The checked form of a `classes=` argument."""
+        if is_traced(labels) or isinstance(labels, str) or np.ndim(labels) != 1:
+            raise TypeError(f"classes must be a concrete sequence of labels, not {labels!r}.")
+        items = np.asarray(labels).tolist() if hasattr(labels, "dtype") else labels
+        classes = cls(item.item() if isinstance(item, np.generic) else item for item in items)
+        if len(set(classes)) < max(2, len(classes)) or any(map(_is_missing, classes)):
+            raise ValueError(f"classes must hold two or more labels, each once, not {classes}.")
+        classes.column = column
+        return classes
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.column, *((type(label), label) for label in self)
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, Classes) else tuple(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    @property
+    def array(self) -> np.ndarray:
+        """The labels as a (K,) array."""
+        return np.array(self, object if len({isinstance(c, str) for c in self}) > 1 else None)
+
+    @property
+    def are_numbers(self) -> bool:
+        """Whether a JAX array can hold the labels."""
+        array = self.array
+        return array.dtype.kind in "biuf" and bool(
+            np.allclose(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)), array, 1e-7, 0)
+        )
+
+    def labels_at(self, index: Any) -> Any:
+        """The label of each index. A traced index of -1, from a failed fit, gives no class."""
+        index = index[..., None] if self.column else index
+        if not is_traced(index):
+            return self.array[np.asarray(index)]
+        if not self.are_numbers:
+            raise TypeError(
+                f"A traced array cannot hold labels such as {self[0]!r}. Use predict_index(x), "
+                "and look its result up in classes afterwards."
+            )
+        labels = jnp.asarray(self.array)
+        fill = False if labels.dtype == bool else None  # NaN, or the least integer.
+        return labels.at[index].get(mode="fill", fill_value=fill, wrap_negative_indices=False)
+
+    def indices_of(self, argument: str, t: Any) -> Any:
+        """The index of each label as a float. It is NaN if missing, or if traced and unknown."""
+        labels = _read(argument, t)[0]
+        if is_traced(labels):
+            if not self.are_numbers:
+                raise TypeError(f"{argument} is traced, so classes must be numbers, not {self}.")
+            with jax.numpy_dtype_promotion("standard"):
+                match = labels[..., None] == jnp.asarray(self.array)[None]
+            return jnp.where(match.any(axis=-1), jnp.argmax(match, axis=-1), jnp.nan)
+        distinct, inverse = _distinct(labels)
+        narrow = labels.dtype == np.float32 and self.are_numbers
+        known = {c: k for k, c in enumerate(self.array.astype("f4").tolist() if narrow else self)}
+        for label in distinct:
+            if not _is_missing(label) and label not in known:
+                raise ValueError(
+                    f"{argument} holds the label {label!r}, which is not among the classes "
+                    f"{self}. List every label in classes=."
+                )
+        return np.array([np.nan if _is_missing(c) else known[c] for c in distinct], float)[inverse]
+
+
+def find_classes(t: Any, given: Classes | None, binary: bool = False) -> Classes:
+    """The classes of a call: those `given`, or else the sorted labels in t.
+
+    A `binary` model assumes 0 and 1 where the labels cannot be read, or show only one of those.
+    """
+    labels, column = _read("t", t)
+    if given is not None:
+        return Classes.of(given, column)
+    found = [] if is_traced(labels) else [c for c in _distinct(labels)[0] if not _is_missing(c)]
+    if binary and len(found) < 2 and set(found) <= {0, 1}:
+        numbers = labels.dtype.kind in "biuf"
+        return Classes.of(np.array([0, 1], labels.dtype if numbers else int), column)
+    if is_traced(labels):
+        raise ValueError("t is traced, so its labels cannot be read. List them in classes=.")
+    if len(found) < 2:
+        raise ValueError(
+            f"t must hold two or more classes, but its labels are {found}. If some are absent "
+            "from these rows, list them all in classes=."
+        )
+    if sum(isinstance(c, float) and not c.is_integer() for c in found) > _MOST_FRACTIONAL_CLASSES:
+        raise ValueError(
+            f"t holds {len(found)} distinct values such as {found[0]!r}, which look like a "
+            "regression target. If they are labels, list them in classes=."
+        )
+    try:
+        return Classes.of(sorted(found), column)
+    except TypeError as error:
+        raise TypeError(
+            "The labels in t cannot be sorted. Give their order in classes=."
+        ) from error
+
+
+def _read(argument: str, t: Any) -> tuple[Any, bool]:
+    """The labels as an (N,) array, and whether they came as a column."""
+    wrapped = nw.from_native(t, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
+        return _read(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
+    if isinstance(wrapped, nw.Series):
+        labels = wrapped.to_numpy()
+        if wrapped.null_count():
+            labels = np.where(wrapped.is_null().to_numpy(), None, np.array(wrapped.to_list(), "O"))
+    elif is_traced(t):
+        labels = jnp.asarray(t)
+    else:
+        labels = np.asarray(t)
+        if labels.dtype.kind in "US" and not isinstance(t, np.ndarray):
+            labels = np.array(t, object)  # NumPy would turn a NaN among words into "nan".
+    if labels.ndim != 1 and labels.shape[1:] != (1,):
+        raise ValueError(
+            f"{argument} must hold one label per row, with shape (N,), but it has shape "
+            f"{labels.shape}. For one-hot rows, pass their argmax."
+        )
+    return labels.reshape(-1), labels.ndim == 2
+
+
+def _distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The different labels, and which of them each row holds."""
+    if labels.dtype != object:
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        return distinct.tolist(), inverse
+    seen: dict[Any, int] = {}
+    inverse = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()], int)
+    return list(seen), inverse
+
+
+def _is_missing(label: Any) -> bool:
+    return label is None or bool(label != label)
