@@ -1,0 +1,79 @@
+"""The Lagrangian and its dual function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxprml.arrays import precise
+from jaxprml.constrained.minimum import minimize, raise_if_failed
+from jaxprml.constrained.program import Constraints, Function, join, read_point
+from jaxprml.pytree import is_traced
+from jaxprml.status import Status, nan_unless
+
+
+def lagrangian(
+    f: Function, *, equalities: Constraints = None, inequalities: Constraints = None
+) -> Callable[..., Array]:
+    """The function L(x, equality_multipliers, inequality_multipliers) = f + λ @ g + μ @ h.
+
+    The multipliers are vectors, as `minimize` returns them. Leave out a kind that is not there.
+
+    >>> L = jp.constrained.lagrangian(lambda x: x**2, inequalities=lambda x: 1 - x)
+    >>> print(L(3.0, inequality_multipliers=[2.0]))
+    5.0
+    """
+    functions = join(f, equalities, inequalities)
+
+    @precise
+    def value(x: Any, equality_multipliers: Any = (), inequality_multipliers: Any = ()) -> Array:
+        objective, g, h = functions(read_point("x", x))
+        return (
+            objective
+            + _weighted("equality_multipliers", equality_multipliers, g)
+            + _weighted("inequality_multipliers", inequality_multipliers, h)
+        )
+
+    return value
+
+
+def _weighted(argument: str, multipliers: Any, constraints: Array) -> Any:
+    multipliers = jnp.ravel(read_point(argument, () if multipliers is None else multipliers))
+    if multipliers.size != constraints.size:
+        raise ValueError(
+            f"{argument} must have one entry for each of the {constraints.size} constraints of "
+            f"that kind, but it has {multipliers.size}."
+        )
+    if not constraints.size:
+        return 0
+    # An infinite bound with a multiplier of 0 adds nothing.
+    return multipliers @ jnp.where((constraints == -jnp.inf) & (multipliers == 0), 0, constraints)
+
+
+def dual_function(
+    f: Function, x0: Any, *, equalities: Constraints = None, inequalities: Constraints = None
+) -> Callable[..., Array]:
+    """The function q(equality_multipliers, inequality_multipliers) = min over x of the Lagrangian.
+
+    For μ >= 0 it is at most the constrained minimum, and it is -inf where the Lagrangian is
+    unbounded. The search is local and starts at `x0`, so the bound is certain only if the
+    Lagrangian is convex in x. The gradient of q is (g, h) at the minimiser.
+
+    >>> q = jp.constrained.dual_function(lambda x: x**2, 0.0, inequalities=lambda x: 1 - x)
+    >>> print(np.round(q(inequality_multipliers=[1.0]), 6))
+    0.75
+    """
+    function = lagrangian(f, equalities=equalities, inequalities=inequalities)
+
+    def value(equality_multipliers: Any = (), inequality_multipliers: Any = ()) -> Array:
+        least = minimize(
+            lambda x: function(x, equality_multipliers, inequality_multipliers), x0, strict=False
+        )
+        unbounded = least.status == Status.NO_OPTIMUM.value
+        if not is_traced(unbounded):
+            raise_if_failed(least, strict=not unbounded)
+        # The product keeps NaN for the derivatives of -inf.
+        return jnp.where(unbounded, -jnp.inf, nan_unless(least.ok, least.value))
+
+    return value

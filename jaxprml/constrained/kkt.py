@@ -1,0 +1,120 @@
+"""The Karush-Kuhn-Tucker conditions: how far a point is from them, and Newton's method on them."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxprml.arrays import epsilon, ratio, select
+from jaxprml.constrained.program import Point, Program
+from jaxprml.constrained.units import Units
+from jaxprml.solvers.implicit import Inverse
+
+_MAX_STEPS = 40
+
+
+def misses(point: Point, extent: Float[Array, " n"]) -> Float[Array, " m"]:
+    """Each constraint's value, as a share of how much it changes over `extent`."""
+    c = point.values[1:]
+    return ratio(c, jnp.abs(c) + jnp.abs(point.slopes[1:]) @ extent)
+
+
+class Candidate(NamedTuple):
+    """A point with its multipliers, and the Hessian of the Lagrangian there."""
+
+    point: Point
+    multipliers: Float[Array, " m"]
+    hessian: Float[Array, "n n"]
+
+    @classmethod
+    def at(cls, program: Program, x: Array, multipliers: Array) -> "Candidate":
+        """Evaluate the program."""
+        return cls(program.at(x), multipliers, program.hessian(x, _with_objective(multipliers)))
+
+    def residual(self, program: Program, units: Units, floor: Any) -> Array:
+        """The worst KKT equation, each as a share of the terms that it sums.
+
+        A variable or multiplier that is 0 has no size of its own, so each counts as larger by
+        `floor` of its unit.
+        """
+        point, binding = self.point, program.binding(self.multipliers)
+        extent, weights = jnp.abs(point.x) + floor * units.x, _with_objective(self.multipliers)
+        sizes = jnp.abs(weights).at[1:].add(jnp.where(binding, floor * units.multipliers, 0))
+        terms = sizes @ jnp.abs(point.slopes) + jnp.abs(self.hessian) @ extent
+        stationarity = ratio(jnp.abs(weights @ point.slopes), terms)
+        miss = misses(point, extent)
+        worst = jnp.max(jnp.append(stationarity, jnp.where(binding, jnp.abs(miss), miss)))
+        return jnp.where(jnp.isfinite(point.values[0]) & ~jnp.isnan(worst), worst, jnp.inf)
+
+    def inverse(self, held: Bool[Array, " m"], lengths: Float[Array, " n"]) -> Inverse:
+        """A pseudo-inverse of [[H, Jᵀ], [J, 0]], where J has the constraints that are `held`.
+
+        It works in the null space of J, so that redundant constraints and flat directions are
+        each judged on their own scale. A residual that it cannot remove still counts in the size.
+        """
+        eps, n = epsilon(lengths), len(lengths)
+        bends = lengths * (jnp.abs(self.hessian) @ lengths)
+        pulls = lengths * (jnp.abs(_with_objective(self.multipliers)) @ jnp.abs(self.point.slopes))
+        rows = bends + jnp.max(pulls) + eps**0.5 * jnp.max(bends)
+        scale = lengths / jnp.sqrt(jnp.where(rows > 0, rows, 1))
+        hessian = self.hessian * scale[None] * scale[:, None]
+        walls = jnp.where(held[:, None], self.point.slopes[1:] * scale[None], 0)
+        shrink = ratio(1, jnp.max(jnp.abs(walls), axis=1))
+        walls *= shrink[:, None]
+        across = jnp.linalg.pinv(walls, rtol=eps**0.75)
+        tangent = jnp.eye(n, dtype=walls.dtype) - across @ walls
+        curvatures, axes = jnp.linalg.eigh(tangent @ hessian @ tangent)
+        softness = ratio(1, jnp.where(jnp.abs(curvatures) > 8 * eps, curvatures, 0))
+        axes = tangent @ axes
+
+        def inverse(r: Array) -> tuple[Array, Array]:
+            force, gap = scale * r[:n], shrink * r[n:]
+            step = across @ gap
+            step += axes @ (softness * ((force - hessian @ step) @ axes))
+            multipliers = (force - hessian @ step) @ across
+            return jnp.append(scale * step, shrink * multipliers), force @ force + gap @ gap
+
+        return inverse
+
+
+def _with_objective(multipliers: Array) -> Float[Array, " 1+m"]:
+    return jnp.pad(multipliers, (1, 0), constant_values=1)
+
+
+def polish(program: Program, units: Units, x: Array, multipliers: Array, floor: Array) -> Candidate:
+    """The best point that Newton's method finds on the constraints that bind.
+
+    Ascent alone leaves an error of rho times the rounding in the multipliers.
+    """
+    eps, n = epsilon(x), len(x)
+
+    def step(state: Any) -> Any:
+        x, multipliers, best, least, count, failures = state
+        now = Candidate.at(program, x, multipliers)
+        residual, point = now.residual(program, units, floor), now.point
+        better = (residual < least) | (count == 0)
+        held = program.binding(multipliers) | (misses(point, jnp.abs(x)) > 4 * eps)
+        r = jnp.append(_with_objective(multipliers) @ point.slopes, point.values[1:])
+        move, _ = now.inverse(held, units.x)(-r)
+        return (
+            x + move[:n],
+            program.clip(multipliers + move[n:]),
+            *select(better, (now, residual), (best, least)),
+            count + 1,
+            jnp.where(residual < 0.9 * least, 0, failures + 1),
+        )
+
+    def unfinished(state: Any) -> Any:
+        *_, least, count, failures = state
+        return (least > eps) & (count < _MAX_STEPS) & (failures < 3)
+
+    start = x, multipliers, blank(program, x), jnp.asarray(jnp.inf, x.dtype), 0, 0
+    return lax.while_loop(unfinished, step, start)[2]  # type: ignore[no-any-return]
+
+
+def blank(program: Program, x: Array) -> Candidate:
+    """A candidate of the right shape to start a loop, which then compiles only one evaluation."""
+    m, n = program.num_constraints, len(x)
+    values, slopes, hessian = (jnp.zeros(s, x.dtype) for s in (1 + m, (1 + m, n), (n, n)))
+    return Candidate(Point(x, values, slopes), values[1:], hessian)
