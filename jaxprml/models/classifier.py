@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxprml.labels import Classes
 from jaxprml.models.base import Fit
 from jaxprml.pytree import is_traced
+from jaxprml.status import Status
 
 
 class ClassifierFit(Fit):
@@ -21,6 +22,10 @@ class ClassifierFit(Fit):
     def log_proba(self, x: Float[Array, "N D"]) -> Float[Array, "N K"]:
         """ln p(class | x)."""
         raise TypeError(f"A {type(self.placed_model).__name__} gives no probabilities.")
+
+    def proba(self, x: Float[Array, "N D"]) -> Float[Array, "N K"]:
+        """What `predict_proba` returns."""
+        return jnp.exp(self.log_proba(x))
 
     def margins(self, x: Float[Array, "N D"]) -> Float[Array, "N *K"]:
         """What `decision_function` returns."""
@@ -55,17 +60,23 @@ class ClassifierFit(Fit):
 
     def predict(self, x: Any) -> Any:
         """The label of each row's most probable class."""
-        index = self.predict_index(x)
-        if not is_traced(index) and (np.asarray(index) < 0).any():
-            raise ValueError(
-                "No class can be predicted, because a fit failed or x overflowed it. Of a batch, "
-                "keep those that converged with fits[fits.ok]."
-            )
-        return self._classes.labels_at(index)
+        return self._classes.labels_at(self.predict_index(x))
+
+    @property
+    def _state(self) -> str:
+        """How a `repr` starts."""
+        if is_traced(self.status) or self.status.ndim:
+            return f"batch={self.status.shape}"
+        return Status(int(self.status)).name
+
+
+def log_of(proba: Array) -> Array:
+    """A logarithm that is -inf at 0 with a derivative of 0, which spoils no other."""
+    return jnp.where(proba == 0, -jnp.inf, jnp.log(jnp.where(proba == 0, 1, proba)))
 
 
 def _proba(fit: ClassifierFit, x: Array) -> Array:
-    return jnp.exp(fit.log_proba(x))
+    return fit.proba(x)
 
 
 def _margins(fit: ClassifierFit, x: Array) -> Array:
