@@ -11,6 +11,8 @@ from jaxprml.pytree import is_traced
 
 # More distinct fractional values than this are a regression target, passed by mistake.
 _MOST_FRACTIONAL_CLASSES = 20
+# The types that one NumPy dtype can hold together. Other labels stay objects.
+_NATIVE = {bool}, {int, float}, {str}, {bytes}, {np.datetime64}, {np.timedelta64}
 
 
 class Classes(tuple[Any, ...]):
@@ -26,9 +28,8 @@ class Classes(tuple[Any, ...]):
         """The checked form of a `classes=` argument."""
         if is_traced(labels) or isinstance(labels, str) or np.ndim(labels) != 1:
             raise TypeError(f"classes must be a concrete sequence of labels, not {labels!r}.")
-        items = np.asarray(labels).tolist() if hasattr(labels, "dtype") else labels
-        classes = cls(item.item() if isinstance(item, np.generic) else item for item in items)
-        if len(set(classes)) < max(2, len(classes)) or any(map(_is_missing, classes)):
+        classes = cls(map(_plain, np.asarray(labels) if hasattr(labels, "dtype") else labels))
+        if any(map(_is_missing, classes)) or len(set(classes)) < max(2, len(classes)):
             raise ValueError(f"classes must hold two or more labels, each once, not {classes}.")
         classes.column = column
         return classes
@@ -48,21 +49,40 @@ class Classes(tuple[Any, ...]):
     @property
     def array(self) -> np.ndarray:
         """The labels as a (K,) array."""
-        return np.array(self, object if len({isinstance(c, str) for c in self}) > 1 else None)
+        if any({type(label) for label in self} <= kinds for kinds in _NATIVE):
+            array = np.array(self)
+            if all(_plain(held) == label for held, label in zip(array, self, strict=True)):
+                return array
+        return np.array(self, object)
 
     @property
     def are_numbers(self) -> bool:
         """Whether a JAX array can hold the labels."""
-        array = self.array
-        return array.dtype.kind in "biuf" and bool(
-            np.allclose(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)), array, 1e-7, 0)
-        )
+        return self._held_in(jax.dtypes.canonicalize_dtype(self.array.dtype)) is not None
+
+    def _held_in(self, dtype: Any) -> np.ndarray | None:
+        """The labels in `dtype`, if they stay apart and only fractions are rounded."""
+        if (array := self.array).dtype.kind not in "biuf":
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            held = array.astype(dtype)
+            kept = np.all((held.astype(array.dtype) == array) | (array % 1 != 0))
+        return held if kept and len(set(held.tolist())) == len(self) else None
+
+    def _rounded_like(self, labels: Any) -> np.ndarray | None:
+        """The labels as a narrow float holds them, since float32(0.1) stands for 0.1."""
+        return self._held_in(labels.dtype) if jnp.issubdtype(labels.dtype, jnp.floating) else None
 
     def labels_at(self, index: Any) -> Any:
         """The label of each index. A traced index of -1, from a failed fit, gives no class."""
         index = index[..., None] if self.column else index
         if not is_traced(index):
-            return self.array[np.asarray(index)]
+            if ((index := np.asarray(index)) < 0).any():
+                raise ValueError(
+                    "There is no class to give, because a fit failed or x overflowed it. Of a "
+                    "batch, keep those that converged with fits[fits.ok]."
+                )
+            return self.array[index]
         if not self.are_numbers:
             raise TypeError(
                 f"A traced array cannot hold labels such as {self[0]!r}. Use predict_index(x), "
@@ -75,15 +95,20 @@ class Classes(tuple[Any, ...]):
     def indices_of(self, argument: str, t: Any) -> Any:
         """The index of each label as a float. It is NaN if missing, or if traced and unknown."""
         labels = _read(argument, t)[0]
+        rounded = self._rounded_like(labels) if labels.dtype.kind not in "OUSTmM" else None
         if is_traced(labels):
             if not self.are_numbers:
-                raise TypeError(f"{argument} is traced, so classes must be numbers, not {self}.")
+                raise TypeError(
+                    f"{argument} is traced, so classes must be numbers that JAX's dtypes can "
+                    f"hold, not {self}. Pass the labels' positions in classes instead."
+                )
             with jax.numpy_dtype_promotion("standard"):
-                match = labels[..., None] == jnp.asarray(self.array)[None]
+                match = (
+                    labels[:, None] == jnp.asarray(self.array if rounded is None else rounded)[None]
+                )
             return jnp.where(match.any(axis=-1), jnp.argmax(match, axis=-1), jnp.nan)
         distinct, inverse = _distinct(labels)
-        narrow = labels.dtype == np.float32 and self.are_numbers
-        known = {c: k for k, c in enumerate(self.array.astype("f4").tolist() if narrow else self)}
+        known = {c: k for k, c in enumerate(self if rounded is None else rounded.tolist())}
         for label in distinct:
             if not _is_missing(label) and label not in known:
                 raise ValueError(
@@ -130,12 +155,15 @@ def _read(argument: str, t: Any) -> tuple[Any, bool]:
     wrapped = nw.from_native(t, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
         return _read(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
+    labels: Any
     if isinstance(wrapped, nw.Series):
         labels = wrapped.to_numpy()
-        if wrapped.null_count():
-            labels = np.where(wrapped.is_null().to_numpy(), None, np.array(wrapped.to_list(), "O"))
+        if wrapped.null_count() and labels.dtype.kind not in "mM":
+            labels = np.array(wrapped.to_list(), object)  # Or integers would turn into floats.
     elif is_traced(t):
         labels = jnp.asarray(t)
+    elif np.ma.isMaskedArray(t):
+        labels = np.array(t.tolist(), object)
     else:
         labels = np.asarray(t)
         if labels.dtype.kind in "US" and not isinstance(t, np.ndarray):
@@ -152,11 +180,18 @@ def _distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """The different labels, and which of them each row holds."""
     if labels.dtype != object:
         distinct, inverse = np.unique(labels, return_inverse=True)
-        return distinct.tolist(), inverse
+        return list(distinct) if labels.dtype.kind in "mM" else distinct.tolist(), inverse
     seen: dict[Any, int] = {}
     inverse = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()], int)
-    return list(seen), inverse
+    return list(map(_plain, seen)), inverse
+
+
+def _plain(label: Any) -> Any:
+    """A Python value for a NumPy or JAX scalar. Times stay, since they could turn into integers."""
+    is_scalar = isinstance(label, np.generic | np.ndarray | jax.Array)
+    return label.item() if is_scalar and label.dtype.kind not in "mM" else label
 
 
 def _is_missing(label: Any) -> bool:
-    return label is None or bool(label != label)
+    differs = label != label  # NaN and NaT differ from themselves, and pandas' NA answers NA.
+    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
