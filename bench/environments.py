@@ -13,6 +13,11 @@ REQUIREMENTS = {
     "adelie": "adelie",
     # celer's estimators pass arguments that later releases of scikit-learn have dropped.
     "celer": "celer scikit-learn<1.7",
+    "glum": "glum",
+    # himalaya imports packaging without requiring it.
+    "himalaya": "himalaya packaging",
+    # scikit-learn-intelex imports packaging without requiring it, and must match scikit-learn.
+    "intelex": "scikit-learn-intelex packaging scikit-learn<1.10",
     "jaxopt": "jaxopt jax=={jax}",
     "skglm": "skglm",
 }

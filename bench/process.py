@@ -16,6 +16,7 @@ from bench.spec import Arrays, Contender
 
 # BLAS and OpenMP threads spin for a while after their work, and would slow the next contender.
 PAUSE_SECONDS = 0.25
+EXIT_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Process:
     def close(self) -> None:
         if self._child:
             with self._child as child:
+                # A worker that leaves by itself takes its pool of processes with it.
+                child.stdin.close()
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(EXIT_SECONDS)
                 child.kill()
             self._child = None
 

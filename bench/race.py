@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.datasets import MissingDataError
 from bench.environments import ContenderError
 from bench.process import Call, Process
 from bench.spec import ACCURACY, Contender, Workload
@@ -52,6 +53,7 @@ class Result:
     shape: tuple[int, ...]
     ours: Entry
     peers: list[Entry]
+    skipped: str | None = None  # why nobody ran
 
     @property
     def fastest_peer(self) -> Entry | None:
@@ -67,8 +69,9 @@ class Result:
 class Runner:
     """Calls one contender, judges every answer and keeps its `Entry`."""
 
-    def __init__(self, entry: Entry, process: Process, judge, limits):
+    def __init__(self, entry: Entry, process: Process, judge, limits, per: str | None = None):
         self.entry, self.process, self._judge, self._limits = entry, process, judge, limits
+        self._per = per
 
     def qualify(self, too_slow: float) -> None:
         """Settle on the loosest tolerance that passes, to within half a step of the ladder."""
@@ -93,7 +96,7 @@ class Runner:
         call, passed = self._attempt(self.entry.tol)
         if not passed:
             raise ContenderError("lost the accuracy on a repeat")
-        self.entry.times.append(call.seconds)
+        self.entry.times.append(call.seconds / (int(call.answer[self._per]) if self._per else 1))
 
     @contextmanager
     def recording_failure(self):
@@ -119,10 +122,13 @@ class Runner:
 
 
 def race(workload: Workload, settings: Settings) -> Result:
-    data = workload.make_data(np.random.default_rng(settings.seed), settings.scale)
+    ours, *peers = entries = [Entry(contender) for contender in workload.contenders]
+    try:
+        data = workload.make_data(np.random.default_rng(settings.seed), settings.scale)
+    except MissingDataError as error:
+        return Result(workload, (), ours, peers, skipped=str(error))
     judge = workload.make_judge(**data)
     limits = {**workload.limits, **({"gap": math.inf} if settings.no_gap else {})}
-    ours, *peers = entries = [Entry(contender) for contender in workload.contenders]
     result = Result(workload, data["x"].shape, ours, peers)
     for peer in peers:
         if settings.ours_only or (settings.quick and peer.contender.slow):
@@ -138,8 +144,11 @@ def race(workload: Workload, settings: Settings) -> Result:
         runners = []
         for entry in (entry for entry in entries if not entry.failure):
             print(f"{workload.name}: {entry.contender.name}", file=sys.stderr)
-            process = Process(workload.name, entry.contender, data_file, settings.timeout)
-            runner = Runner(entry, stack.enter_context(closing(process)), judge, limits)
+            timeout = min(settings.timeout, entry.contender.timeout)
+            process = Process(workload.name, entry.contender, data_file, timeout)
+            runner = Runner(
+                entry, stack.enter_context(closing(process)), judge, limits, workload.per
+            )
             with runner.recording_failure():
                 runner.qualify(too_slow(entry))
                 runner.time(cold=workload.cold)

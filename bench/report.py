@@ -12,7 +12,11 @@ NONE = "-"
 
 
 def report(results: list[Result], settings: Settings) -> str:
-    return "\n\n".join([_conditions(settings), _summary(results), _details(results)])
+    ran = [result for result in results if not result.skipped]
+    skipped = "\n".join(
+        f"- {r.workload.name} was skipped: {r.skipped}." for r in results if r.skipped
+    )
+    return "\n\n".join(filter(None, [_conditions(settings), _summary(ran), skipped, _details(ran)]))
 
 
 def _conditions(settings: Settings) -> str:
@@ -75,8 +79,8 @@ def _details(results: list[Result]) -> str:
 
 def _verdict(ratio: float | None, target: float) -> list[str]:
     if ratio is None:
-        return [NONE, f"{target:g}x", NONE]
-    return [f"{ratio:.2f}x", f"{target:g}x", "yes" if ratio >= target else "no"]
+        return [NONE, f"{target:.3g}x", NONE]
+    return [f"{ratio:.2f}x", f"{target:.3g}x", "yes" if ratio >= target else "no"]
 
 
 def _time(entry: Entry) -> str:

@@ -25,6 +25,7 @@ class Contender:
     environment: str | None = None  # a key of `environments.REQUIREMENTS`, or else our own
     slow: bool = False  # left out by --quick
     reference: bool = False  # shown for scale, and no part of the ratio
+    timeout: float = np.inf  # seconds for a call, for a peer known to be far out of reach
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Workload:
     peers: tuple[Contender, ...]
     limits: Mapping[str, float] = field(default_factory=dict)
     cold: bool = False  # time the first call in a new process, compiling included
+    per: str | None = None  # a count in the answer, by which the time is divided
 
     @property
     def contenders(self) -> tuple[Contender, ...]:
