@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from common import assert_close, derivative_checker
+from scipy.optimize import minimize_scalar
 
 import jaxprml as jp
 
@@ -135,17 +136,27 @@ def test_a_batch_with_a_failed_lane():
     assert traced.tolist() == [-1, -1, proba[0, 0].argmax()]
 
 
+FOLDS = np.arange(N) % 3
+
+
+def brier(bins, smoothing):
+    """The cross-validated score of the reference."""
+    total = 0
+    for held in np.arange(3)[:, None] == FOLDS:
+        proba = reference(bins, X[~held], T[~held], X[held], smoothing)
+        total += np.sum((proba - np.eye(3)[T[held]]) ** 2)
+    return total / N
+
+
+def test_tune_finds_the_best_smoothing():
+    result = jp.tune(MODEL, X, T, over=["smoothing"], criterion=jp.criteria.KFold(folds=FOLDS))
+    best = minimize_scalar(lambda s: brier(4, s), bounds=(0, 100))
+    assert_close(result.best_params["smoothing"], best.x, 1e-3)
+    assert_close(result.best_score, best.fun, 1e-7)
+
+
 def test_score_and_sweep_give_the_brier_score_of_refits():
-    folds = np.arange(N) % 3
-
-    def brier(bins, smoothing):
-        total = 0
-        for held in folds == np.arange(3)[:, None]:
-            proba = reference(bins, X[~held], T[~held], X[held], smoothing)
-            total += np.sum((proba - np.eye(3)[T[held]]) ** 2)
-        return total / N
-
-    criterion, over = jp.criteria.KFold(folds=folds), {"bins": [1, 4], "smoothing": [0, 2]}
+    criterion, over = jp.criteria.KFold(folds=FOLDS), {"bins": [1, 4], "smoothing": [0, 2]}
     result = jp.sweep(MODEL, X, T, over=over, criterion=criterion, weights=ONES)
     assert_close(result.scores, [[brier(b, s) for s in over["smoothing"]] for b in over["bins"]])
     assert result.best_params == {"bins": 4, "smoothing": 2}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import assert_close, derivative_checker
+from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
@@ -264,26 +265,38 @@ def test_a_failed_lane_leaves_the_others_alone():
     assert np.all(t[1:] < 0)
 
 
+FOLDS = np.arange(N) % 3
+
+
+def log_loss(kind, shrinkage):
+    """The cross-validated loss of the reference."""
+    total = 0
+    for held in np.arange(3)[:, None] == FOLDS:
+        joint = reference(kind, X[~held], T[~held], shrinkage)[1](X[held])
+        total += np.sum(logsumexp(joint, axis=1) - joint[np.arange(len(joint)), T[held]])
+    return total / N
+
+
+def test_tune_finds_the_best_shrinkage():
+    criterion = jp.criteria.KFold(folds=FOLDS)
+    result = jp.tune(jp.GaussianClassifier("full"), X, T, over=["shrinkage"], criterion=criterion)
+    best = minimize_scalar(lambda s: log_loss("full", s), bounds=(0, 1))
+    assert_close(result.best_params["shrinkage"], best.x, 1e-3)
+    assert_close(result.best_score, best.fun, 1e-7)
+
+
 def test_score_and_sweep_equal_refits():
-    folds, values = np.arange(N) % 3, [0.0, 0.05, 0.6, 1.0]
-
-    def loss(kind, shrinkage):
-        total = 0
-        for held in folds == np.arange(3)[:, None]:
-            joint = reference(kind, X[~held], T[~held], shrinkage)[1](X[held])
-            total += np.sum(logsumexp(joint, axis=1) - joint[np.arange(len(joint)), T[held]])
-        return total / N
-
-    criterion, over = jp.criteria.KFold(folds=folds), {"covariance": KINDS[:2], "shrinkage": values}
+    values = [0.0, 0.05, 0.6, 1.0]
+    criterion, over = jp.criteria.KFold(folds=FOLDS), {"covariance": KINDS[:2], "shrinkage": values}
     result = jp.sweep(jp.GaussianClassifier(), X, T, over=over, criterion=criterion, weights=ONES)
-    expected = np.array([[loss(kind, value) for value in values] for kind in KINDS[:2]])
+    expected = np.array([[log_loss(kind, value) for value in values] for kind in KINDS[:2]])
     assert_close(result.scores, expected)
     assert_close(result.best_score, expected.min())
     best = result.best_params
     log_joint = reference(best["covariance"], X, T, best["shrinkage"])[1](X_NEW)
     assert_close(result.best_fit.predict_proba(X_NEW), softmax(log_joint, axis=1))
     score = jp.score(jp.GaussianClassifier("diagonal", 0.2), X, T, criterion)
-    assert_close(score, loss("diagonal", 0.2))
+    assert_close(score, log_loss("diagonal", 0.2))
 
 
 def test_a_class_absent_from_a_fold_has_probability_0_there():

@@ -234,3 +234,8 @@ def test_held_out_labels_are_read_with_the_training_classes():
         score(["no", "maybe", "yes"])
     with pytest.raises(ValueError, match="HoldOut t holds nan in row 1"):
         score(["no", None, "yes"])
+
+
+def test_a_loss_sees_numeric_labels_and_not_their_indices():
+    criterion = jp.criteria.HoldOut([0, 6, 7], [7, 7, 7], loss=lambda f, x, t: f.predict(x) != t)
+    assert_close(jp.score(MODEL, X, 2 * INDEX + 5, criterion), 1 / 3)
