@@ -6,11 +6,14 @@ from jaxprml import (
     datasets,
     decision,
     information,
+    kernels,
     likelihoods,
     oracles,
     penalties,
 )
 from jaxprml.models.base import Fit
+from jaxprml.models.belief import Posterior
+from jaxprml.models.budget import fit_budget
 from jaxprml.models.cells import CellVote
 from jaxprml.models.densities import log_likelihood, log_posterior, log_prior
 from jaxprml.models.fitting import fit
@@ -18,28 +21,41 @@ from jaxprml.models.generative import GaussianClassifier
 from jaxprml.models.grid import lambda_grid
 from jaxprml.models.linear import Linear
 from jaxprml.models.linear_fit import LinearFit
+from jaxprml.models.posterior import posterior
+from jaxprml.models.svm import SVM
+from jaxprml.models.svm_fit import SVMFit
 from jaxprml.pytree import parameter, replace, static
 from jaxprml.selection import criteria
+from jaxprml.selection.resampling import bias_variance, bootstrap
 from jaxprml.selection.score import score
 from jaxprml.selection.sweep import Sweep, sweep
+from jaxprml.selection.tune import Tuning, tune
 from jaxprml.status import FitError, Status
 
 __all__ = [
+    "SVM",
     "CellVote",
     "Fit",
     "FitError",
     "GaussianClassifier",
     "Linear",
     "LinearFit",
+    "Posterior",
+    "SVMFit",
     "Status",
     "Sweep",
+    "Tuning",
     "bases",
+    "bias_variance",
+    "bootstrap",
     "constrained",
     "criteria",
     "datasets",
     "decision",
     "fit",
+    "fit_budget",
     "information",
+    "kernels",
     "lambda_grid",
     "likelihoods",
     "log_likelihood",
@@ -48,8 +64,10 @@ __all__ = [
     "oracles",
     "parameter",
     "penalties",
+    "posterior",
     "replace",
     "score",
     "static",
     "sweep",
+    "tune",
 ]

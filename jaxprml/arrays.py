@@ -65,6 +65,11 @@ def ratio(numerator: Any, denominator: Array) -> Array:
     return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
 
 
+def square_root(values: Array) -> Array:
+    """A square root whose derivative at 0 is 0, not infinite."""
+    return jnp.where(values == 0, 0, jnp.sqrt(jnp.where(values == 0, 1, values)))
+
+
 def take(array: Array, index: Array) -> Array:
     """`array[index]` for an index known to be in bounds, which spares the code that checks it."""
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -123,6 +128,16 @@ def _shortcut_jvp(formula: Callable[..., Any], primals: Any, tangents: Any) -> A
 
 
 shortcut.defjvp(_shortcut_jvp, symbolic_zeros=True)
+
+
+def with_fallback[T](
+    quick: Callable[..., T], plain: Callable[..., T], failed: Callable[[T], Array], *args: Any
+) -> T:
+    """`quick(*args)`, or `plain(*args)` if that `failed`. Derivatives are those of `plain`."""
+    fixed = lax.stop_gradient(args)
+    result = quick(*fixed)
+    result = when(jnp.any(failed(result)), lambda args: plain(*args), fixed, result)
+    return shortcut(plain, result, *args)  # type: ignore[no-any-return]
 
 
 def lanes_per_chunk(count: int, lane_bytes: int) -> int:

@@ -1,7 +1,7 @@
 """From what users bring (arrays, lists, frames) to checked floating-point arrays."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +10,15 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon
+from jaxprml.arrays import epsilon, ratio
 from jaxprml.labels import Classes
 from jaxprml.pytree import Record, is_traced
 from jaxprml.status import ENABLE_X64
 
 type Names = tuple[Hashable, ...] | None
+
+# A float32 column must spread over this many steps of its rounding, unless it is constant.
+_FEWEST_STEPS = 32
 
 
 class Data(Record):
@@ -54,10 +57,13 @@ class Data(Record):
         """False if float32 has left a column of x few distinct values, or no room for squares."""
         if self.x.dtype != jnp.float32:
             return jnp.asarray(True)
-        level, spread = jnp.abs(self.x[0]), jnp.mean(jnp.abs(self.x - self.x[:1]), axis=0)
-        rounding = epsilon(self.x) * level
-        coarse = (spread > 2 * rounding) & (spread < 32 * rounding)
-        return ~jnp.any(coarse | _out_of_range(level + spread, jnp.float32))
+        weights, x = jax.lax.stop_gradient((self.frequencies, self.x))
+        share, reference = weights / jnp.sum(weights), x[jnp.argmax(weights)][None]
+        mean = share @ (x - reference)
+        size = jnp.abs(reference[0]) + share @ jnp.abs(x - reference)
+        variance = share @ ratio(x - reference - mean[None], size[None]) ** 2
+        coarse = (variance > 0) & (variance < (_FEWEST_STEPS * epsilon(x)) ** 2)
+        return ~jnp.any(coarse | _out_of_range(size, jnp.float32))
 
 
 class Table(NamedTuple):
@@ -84,7 +90,12 @@ def read_table(argument: str, value: Any, columns: Names = None) -> Table:
         raise TypeError(f"{argument} is a sparse matrix. Pass a dense array, e.g. by .toarray().")
     if np.ma.isMaskedArray(value):
         return _numeric(Table(argument, value.astype(float).filled(np.nan)))
-    wrapped = nw.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(value, Mapping):
+        raise TypeError(f"{argument} is a mapping. Make a pandas or polars frame of it first.")
+    try:
+        wrapped = nw.from_native(value, pass_through=True, allow_series=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{argument} repeats a column name. Give each its own.") from error
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy frame. Call .collect() on it first.")
     if isinstance(wrapped, nw.Series):
@@ -157,11 +168,10 @@ class Inputs(NamedTuple):
     def raise_if_invalid(self) -> None:
         """Name the first bad value. Only called after a failure: it costs a pass over the rows."""
         present: Any = True
-        if self.weights is not None and is_traced(self.weights.values):
-            return  # Which rows count is not known.
         if self.weights is not None:
+            if (weights := readable(self.weights.values)) is None:
+                return  # Which rows count is not known.
             raise_unless_finite(self.weights)
-            weights = np.asarray(self.weights.values)
             if (weights < 0).any():
                 row = np.argmax(weights < 0)
                 raise ValueError(f"weights are frequencies, but row {row} has {weights[row]}.")
@@ -178,13 +188,15 @@ def read_data(
     weights: Any = None,
     *,
     columns: Names = None,
+    target_columns: Names = None,
     classes: Classes | None = None,
     dtype: Any = None,
     prefix: str = "",
 ) -> Inputs:
     """Check shapes and types, and put x, t and weights on the device in one dtype."""
     x = _as_matrix(read_table(f"{prefix}x", x, columns))
-    t = read_table(f"{prefix}t", t if classes is None else classes.indices_of(f"{prefix}t", t))
+    t = t if classes is None else classes.indices_of(f"{prefix}t", t)
+    t = read_table(f"{prefix}t", t, target_columns)
     rows = len(x.values)
     if t.values.ndim not in (1, 2) or len(t.values) != rows or 0 in t.values.shape[1:]:
         raise ValueError(
@@ -233,11 +245,16 @@ def _as_matrix(table: Table) -> Table:
     return table._replace(values=table.values[:, None]) if len(shape) == 1 else table
 
 
+def readable(values: Any) -> Any:
+    """`values` on the host, or `None` under `jit` or `vmap`. Under `grad` alone they can be read."""
+    values = jax.lax.stop_gradient(values) if is_traced(values) else values
+    return None if is_traced(values) else np.asarray(values)
+
+
 def raise_unless_finite(table: Table, present: Any = True) -> None:
     """Refuse NaN and infinity in the rows that are `present`, if the values can be read."""
-    if is_traced(table.values):
+    if (values := readable(table.values)) is None:
         return
-    values = np.asarray(table.values)
     finite = np.isfinite(values)
     if finite.all():
         return

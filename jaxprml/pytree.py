@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -11,16 +12,23 @@ import numpy as np
 
 
 class Domain(NamedTuple):
-    """The values that a hyperparameter may take."""
+    """The values that a hyperparameter may take. `jp.tune` stays between `lower` and `upper`."""
 
     description: str
     contains: Callable[[Any], Any]
+    lower: float = -np.inf
+    upper: float = np.inf
+
+    def interior(self, value: Any) -> Any:
+        """`value`, or one a little inside if it is on or beyond an end."""
+        value = jnp.where(value <= self.lower, self.lower + 0.1, value)
+        return jnp.where(value >= self.upper, self.upper - 0.1 if self.upper < np.inf else 1, value)
 
 
 REAL = Domain("finite", lambda v: abs(v) < np.inf)
-POSITIVE = Domain("finite and positive", lambda v: (v > 0) & (v < np.inf))
-NON_NEGATIVE = Domain("finite and at least 0", lambda v: (v >= 0) & (v < np.inf))
-UNIT_INTERVAL = Domain("between 0 and 1", lambda v: (v >= 0) & (v <= 1))
+POSITIVE = Domain("finite and positive", lambda v: (v > 0) & (v < np.inf), lower=0)
+NON_NEGATIVE = Domain("finite and at least 0", lambda v: (v >= 0) & (v < np.inf), lower=0)
+UNIT_INTERVAL = Domain("between 0 and 1", lambda v: (v >= 0) & (v <= 1), lower=0, upper=1)
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
@@ -30,12 +38,25 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
 
 def parameter(domain: Domain = REAL, *, default: Any = dataclasses.MISSING) -> Any:
     """Declare a numeric field whose values must lie in `domain`."""
-    return dataclasses.field(default=default, metadata={"domain": domain})
+    return dataclasses.field(
+        default=default, metadata={"domain": domain, "placed": default is None}
+    )
 
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf belongs to a JAX transformation, so that its value cannot be read."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def takes_arguments(function: Any, count: int) -> bool:
+    """Whether `function` can be called with `count` positional arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Some built-in functions publish no signature.
+    return True
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, parameter, dataclasses.field))

@@ -37,8 +37,9 @@ _ADVICE = {
         "classes. Add a penalty."
     ),
     Status.ILL_CONDITIONED: (
-        "this precision cannot resolve the answer, because columns are nearly dependent or "
-        "nearly constant. Use fewer basis functions, a stronger penalty or bases.Standardize()."
+        "this precision cannot resolve the answer, because columns are nearly dependent, nearly "
+        "constant or, in a wide design, of very different sizes. Use fewer basis functions, a "
+        "stronger penalty, or bases.Standardize() as the first stage of the basis."
     ),
     Status.INVALID_INPUT: (
         "the data, the basis functions or a hyperparameter hold values that are not finite or "

@@ -164,3 +164,54 @@ def test_zero_residual(penalty):
     fit = jp.fit(jp.Linear(penalty=penalty), X, X @ coef + 1, weights=WEIGHTS)
     assert_close(fit.coef, coef)
     assert np.all(fit.predictive(X_NEW).std < 1e-9)
+
+
+DUMMIES = np.c_[np.eye(4)[np.arange(N) % 4], X[:, 0]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lams", "rtol"),
+    [(np.float32, [1e-8, 1e-7, 1e-6, 1e-5, 1e-3], 1e-4), (np.float64, [1e-16, 1e-12, 1e-8], 1e-9)],
+)
+def test_a_weak_ridge_on_an_intercept_with_all_its_dummies(dtype, lams, rtol):
+    x, t = DUMMIES.astype(dtype), T.astype(dtype)
+    path = jp.sweep(jp.Linear(penalty=Ridge(1.0)), x, t, over={"penalty.lam": lams}).fits
+    for lam, on_path in zip(lams, path, strict=True):
+        expected = ridge(DUMMIES, T, lam)[0]
+        assert_close(jp.fit(jp.Linear(penalty=Ridge(lam)), x, t).coef, expected, rtol)
+        assert_close(on_path.coef, expected, rtol)
+
+
+@pytest.mark.parametrize("x", [1.7e9 + 10 * np.arange(N), 1e7 + np.arange(N) % 3])
+def test_float32_refuses_a_column_that_it_has_left_a_few_values(x):
+    with pytest.raises(jp.FitError, match="x64"):
+        jp.fit(jp.Linear(), x.astype(np.float32), (x - x[0]).astype(np.float32))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_float32_keeps_a_column_that_seldom_varies(order):
+    year = np.where(np.arange(1000) < 995, 2020, 2021).astype(np.float32)[::order]
+    assert_close(jp.fit(jp.Linear(), year, 3 * (year - 2020)).coef, [3], 1e-3)
+
+
+def test_float32_fits_a_standardised_quadratic_far_from_zero():
+    x = np.linspace(10000, 10001, 50).astype(np.float32)
+    t = ((x.astype(float) - 10000.5) ** 2).astype(np.float32)
+    fit = jp.fit(jp.Linear((jp.bases.Polynomial(2), jp.bases.Standardize())), x, t)
+    assert_close(fit.predict(x), t, 1e-4)
+
+
+@pytest.mark.parametrize("lam", [1e-6, 10.0])
+def test_a_ridge_on_standardised_monomials_penalises_their_coefficients(lam):
+    model = jp.Linear((jp.bases.Polynomial(3), jp.bases.Standardize()), penalty=Ridge(lam))
+    fit = jp.fit(model, X[:, 0] + 3, T)
+    coef, intercept = ridge(np.asarray(fit.features(X[:, 0] + 3)), T, lam)
+    assert_close(fit.coef, coef)
+    assert_close(fit.intercept, intercept)
+
+
+def test_a_wide_design_with_more_unpenalised_columns_than_rows():
+    lam = np.repeat([0.0, 1.0], 25)
+    fit = jp.fit(jp.Linear(penalty=Ridge(lam)), X_WIDE, T_WIDE)
+    assert_close(fit.coef, ridge(X_WIDE, T_WIDE, lam)[0], 1e-7)
+    assert fit.rank == 25 + len(X_WIDE) - 1

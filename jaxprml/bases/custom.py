@@ -1,6 +1,5 @@
 """A basis from a plain function."""
 
-import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.bases.base import Basis, as_design
-from jaxprml.pytree import static
+from jaxprml.pytree import static, takes_arguments
 
 
 class Custom(Basis):
@@ -34,7 +33,7 @@ class Custom(Basis):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (callable(self.fn) and _takes_two_arguments(self.fn)):
+        if not takes_arguments(self.fn, 2):
             raise TypeError(
                 f"Custom.fn must be a function fn(params, x), not {self.fn!r}. Wrap a function "
                 "of x alone as lambda params, x: f(x)."
@@ -48,16 +47,6 @@ class Custom(Basis):
     def features(self, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, x.dtype), self.params)
         return as_design(self, self.fn(params, x), x)
-
-
-def _takes_two_arguments(fn: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(fn).bind(None, None)
-    except TypeError:
-        return False
-    except ValueError:
-        pass  # Some built-in functions publish no signature.
-    return True
 
 
 def _as_float(leaf: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxprml.bases import fields, placing
@@ -43,6 +44,18 @@ class Standardize(Basis):
             mean=mean[0] if self.mean is None else self.mean,
             scale=scale[0] if self.scale is None else self.scale,
         )
+
+    def standard_coefficients(self, raw: Float[Array, "D+1 K"]) -> Float[Array, "D+1 K"]:
+        """The same functions on the standardised inputs, from their intercept and raw slopes."""
+        mean, scale = (fields.per_input(self, name, raw[1:].T) for name in ("mean", "scale"))
+        return jnp.vstack([raw[:1] + mean @ raw[1:], scale.T * raw[1:]])
+
+    def raw_coefficients(self, standard: Float[Array, "D+1 *K"]) -> Float[Array, "D+1 *K"]:
+        """The inverse of `standard_coefficients`."""
+        table = standard.reshape(len(standard), -1)
+        mean, scale = (fields.per_input(self, name, table[1:].T) for name in ("mean", "scale"))
+        slopes = table[1:] / scale.T
+        return jnp.vstack([table[:1] - mean @ slopes, slopes]).reshape(standard.shape)
 
     def size(self, num_inputs: int) -> int:
         return num_inputs

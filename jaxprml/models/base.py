@@ -1,7 +1,7 @@
 """What `fit`, `score` and `sweep` need from a model, and what every fit offers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, fill_holes, map_in_chunks, map_leaves
 from jaxprml.distributions import at_class
-from jaxprml.inputs import Data, Names, read_new_rows
+from jaxprml.inputs import Data, Inputs, Names, read_new_rows
 from jaxprml.labels import Classes, find_classes
 from jaxprml.pytree import Module, Record, is_traced, static
 from jaxprml.solvers.moments import Parts
@@ -19,6 +19,7 @@ from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, nan_unless
 
 type Then = Callable[[Any, Array], Any]
+type Scores = tuple[Array, Array]
 
 
 class Folds(NamedTuple):
@@ -28,6 +29,8 @@ class Folds(NamedTuple):
     #: If fold i trains on every part but the i-th: each part's rows, and their weights.
     #: A last fold beyond the parts trains on all of them.
     parts: Parts | None = None
+    #: How many rows each fit will be asked to predict.
+    test_rows: int = 0
 
 
 class Model(Module):
@@ -77,6 +80,68 @@ class Model(Module):
         It needs no derivatives, and may fail where `fit_arrays` would not, above all if not
         `careful`: the caller then falls back.
         """
+        raise NotImplementedError
+
+    def check_targets(self, inputs: Inputs) -> None:
+        """After a failure, name any target that this model cannot take."""
+
+    def fit_leaving_out(self, data: Data, init: Any, limits: Limits) -> "Fit":
+        """A fit that predicts each training row as if that row had been left out."""
+        raise TypeError(f"LeaveOneOut has no formula for a {type(self).__name__}. Use KFold.")
+
+    def log_evidence(self, data: Data, init: Any, limits: Limits) -> tuple[Array, "Fit"]:
+        """ln p(t | x) for each target, and the fit at the mode."""
+        raise TypeError(f"A {type(self).__name__} has no prior, and so no evidence. Use KFold.")
+
+    def condensed(self, paths: Collection[str], data: Data) -> tuple[Self, Data]:
+        """A model and as few rows as give the same fits and evidence, while only `paths` move."""
+        return self, data
+
+    def factors(self, paths: Collection[str], data: Data) -> bool:
+        """Whether `factored` can serve every value of `paths`."""
+        return False
+
+    def factored(self, data: Data, test: Data | None, often: bool) -> "Factored":
+        """The work that those values share, ready to score the rows of `test` or else of `data`."""
+        raise NotImplementedError
+
+    def suggestions(self, paths: Collection[str], data: Data) -> dict[str, Array]:
+        """Values of some of `paths` that suit the data, stacked, for a search to start from."""
+        return {}
+
+    def per_target(self, path: str, values: Float[Array, "... K"]) -> Array:
+        """The value at `path` that gives each target its own of `values`."""
+        raise ValueError(f"A {type(self).__name__} cannot give each target its own {path}.")
+
+
+class Factored(Record):
+    """A model's shared factorisation. It differentiates only in the paths that it serves.
+
+    `models` is a batch of L models. Each result is (L, K) by target, with whether it is resolved.
+    """
+
+    def test_errors(self, models: Any) -> Scores:
+        """The weighted sum of `row_losses` over the test rows."""
+        raise NotImplementedError
+
+    def left_out_errors(self, models: Any) -> Scores:
+        """The same over the training rows, each left out in turn."""
+        raise NotImplementedError
+
+    def log_evidence(self, models: Any) -> Scores:
+        """As `Model.log_evidence`."""
+        raise NotImplementedError
+
+    def fit(self, model: Any, data: Data) -> "Fit":
+        """The fit of a single model to the training data."""
+        raise NotImplementedError
+
+    def suggestions(self, model: Any, paths: Collection[str]) -> dict[str, Array]:
+        """As `Model.suggestions`."""
+        raise NotImplementedError
+
+    def without_rows(self) -> Self:
+        """All but the rows to be scored, which are large."""
         raise NotImplementedError
 
 
@@ -161,12 +226,16 @@ class Fit(Record):
         """Roughly how many numbers a prediction holds for each row."""
         return self.num_inputs
 
+    def _map(self, method: Callable[..., Any], *args: Any) -> Any:
+        """`method(fit, *args)` for each fit of the batch."""
+        return _map_over_batch(self.updated(input_names=None), args, method=method)
+
     def _apply(self, method: Callable[[Any, Array], Any], x: Any) -> Any:
-        """`method(fit, x)` for each fit of the batch."""
+        """`_map` on new rows x, which it reads. Large batches run in chunks."""
         x = read_new_rows(x, self.input_names, self.num_inputs, self.objective.dtype)
         fit, rank = self.updated(input_names=None), self.status.ndim
         if not rank:
-            return _apply_once(fit, x, method=method)
+            return self._map(method, x)
         # Parts that the whole batch shares, such as its basis, are then evaluated only once.
         parts = {name: part for name, part in vars(fit).items() if isinstance(part, Record)}
         shared = map_leaves(lambda _: None, fit).updated(
@@ -197,8 +266,10 @@ def _shared_value(leaf: Any, rank: int) -> Any:
 
 
 @compiled
-def _apply_once(fit: Fit, x: Array, *, method: Callable[[Any, Array], Any]) -> Any:
-    return method(fit, x)
+def _map_over_batch(fit: Fit, args: tuple[Any, ...], *, method: Callable[..., Any]) -> Any:
+    for _ in fit.status.shape:
+        method = jax.vmap(method, (0, *[None] * len(args)))
+    return method(fit, *args)
 
 
 @compiled

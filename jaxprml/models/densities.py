@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled
 from jaxprml.bases import chain_features, place_chain
-from jaxprml.inputs import Data, read_table, to_device
+from jaxprml.inputs import Data, raise_unless_finite, read_table, to_device
 from jaxprml.models.fitting import in_dtype, read_call
 from jaxprml.models.linear import Linear
 from jaxprml.pytree import in_domain
@@ -28,9 +28,10 @@ def log_likelihood(
     -1.8379
     """
     model, inputs = read_call(model, x, t, weights)
-    model.likelihood.require_known()
+    _require_known_noise(model)
     inputs.raise_if_invalid()
-    parameters = _read_parameters(coef, intercept, inputs.data.x.dtype)
+    model.check_targets(inputs)
+    parameters = read_parameters(coef, intercept, inputs.data.x.dtype)
     return _log_likelihood(model, *parameters, inputs.data)
 
 
@@ -43,10 +44,10 @@ def log_prior(model: Linear, coef: Any, intercept: Any = 0.0) -> Float[Array, ""
     >>> print(np.round(jp.log_prior(model, [0.0], 5.0), 4))
     -0.9189
     """
-    model.likelihood.require_known()
+    _require_known_noise(model)
     coef = read_table("coef", coef).values
     dtype = jnp.float32 if coef.dtype == jnp.float32 else jnp.result_type(float)
-    return _log_prior(in_dtype(model, dtype), *_read_parameters(coef, intercept, dtype))
+    return _log_prior(in_dtype(model, dtype), *read_parameters(coef, intercept, dtype))
 
 
 def log_posterior(
@@ -62,11 +63,22 @@ def log_posterior(
     return likelihood + log_prior(model, coef, intercept).astype(likelihood.dtype)
 
 
-def _read_parameters(coef: Any, intercept: Any, dtype: Any) -> tuple[Array, Array]:
-    coef = to_device(read_table("coef", coef).values, dtype)
-    intercept = to_device(
-        read_table("intercept", 0 if intercept is None else intercept).values, dtype
+def _require_known_noise(model: Linear) -> None:
+    if model.likelihood.has_unknown_noise:
+        raise ValueError(
+            "A log-density needs a known noise precision, but beta is None. Use "
+            "likelihoods.Gaussian(beta), for example with a fit's noise_precision."
+        )
+
+
+def read_parameters(coef: Any, intercept: Any, dtype: Any) -> tuple[Array, Array]:
+    """A user's `coef` and `intercept`, checked, as arrays."""
+    tables = (
+        read_table("coef", coef),
+        read_table("intercept", 0 if intercept is None else intercept),
     )
+    raise_unless_finite(tables[0]._replace(values=tables[0].values.reshape(-1)))
+    coef, intercept = (to_device(table.values, dtype) for table in tables)
     if coef.ndim not in (1, 2) or intercept.shape not in ((), coef.shape[1:]):
         raise ValueError(
             "coef must have shape (M,) or (M, K), and intercept () or (K,), but they have "
@@ -80,13 +92,15 @@ def _log_likelihood(model: Linear, coef: Array, intercept: Array, data: Data) ->
     data = data.without_wild_rows()
     weights = data.frequencies
     features = chain_features(place_chain(model.basis, data.x, weights), data.x)
-    if coef.shape != (expected := (features.shape[1], *data.t.shape[1:])):
+    if coef.shape != (expected := (features.shape[1], *model.output_shape(data))):
         raise ValueError(f"coef must have shape {expected} for this x and t, not {coef.shape}.")
     f = features @ coef
     if model.intercept:
         f += jnp.broadcast_to(intercept, f.shape)
     total = jnp.sum(weights @ model.likelihood.elementwise("log_prob", f, data.t))
-    return nan_unless(data.is_valid() & in_domain(model), total)
+    return nan_unless(
+        data.is_valid() & model.likelihood.targets.contains(data.t).all() & in_domain(model), total
+    )
 
 
 @compiled

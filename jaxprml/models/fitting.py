@@ -54,24 +54,40 @@ def fit(
 
 def fit_data(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
     """`fit` on arrays, without its errors."""
-    if model.has_rescue and not (is_traced((model, data, init, limits, strict)) or under_jit()):
-        # Most problems are well conditioned, and so are spared compiling the rescue.
-        quick: Fit = _fit(model, data, init, limits.updated(careful=False), strict)
-        if int(quick.status) != Status.ILL_CONDITIONED:
-            return quick
-    return _fit(model, data, init, limits, strict)
+    if not model.has_rescue:
+        return _fit(model, data, init, limits, strict, careful=True)
+    return quick_then_careful(_fit, model, data, init, limits, strict)
+
+
+def quick_then_careful[T](run: Callable[..., T], *args: Any) -> T:
+    """`run(*args, careful=...)`, whose result has a `status`.
+
+    Most problems are well conditioned, so where the status can be read they are spared compiling
+    the rescue.
+    """
+    if not (is_traced(args) or under_jit()):
+        quick: Any = run(*args, careful=False)
+        if not np.any(np.asarray(quick.status) == Status.ILL_CONDITIONED):
+            return quick  # type: ignore[no-any-return]
+    return run(*args, careful=True)
 
 
 @compiled
-def _fit(model: Model, data: Data, init: Any, limits: Limits, strict: Any) -> Fit:
+def _fit(model: Model, data: Data, init: Any, limits: Limits, strict: Any, *, careful: bool) -> Fit:
+    limits = limits.updated(careful=careful)
     return model.fit_arrays(data.without_wild_rows(), init, limits).nan_if_failed(strict)
+
+
+def require_model(model: Any) -> None:
+    """Refuse what is not a model."""
+    if not isinstance(model, Model):
+        hint = " Use its placed_model." if isinstance(model, Fit) else ""
+        raise TypeError(f"model must be a model such as jp.Linear(), not {model!r}.{hint}")
 
 
 def read_call[M: Model](model: M, x: Any, t: Any, weights: Any) -> tuple[M, Inputs]:
     """The model and the data of a call, in one dtype."""
-    if not isinstance(model, Model):
-        hint = " Use its placed_model." if isinstance(model, Fit) else ""
-        raise TypeError(f"model must be a model such as jp.Linear(), not {model!r}.{hint}")
+    require_model(model)
     model = model.with_classes(t)
     inputs = read_data(x, t, weights, classes=classes_of(model))
     return in_dtype(model, inputs.data.x.dtype), inputs
@@ -114,6 +130,7 @@ def raise_if_failed(
     error = FitError(code, subject, inputs.data.x.dtype, explain())
     if code == Status.INVALID_INPUT:
         inputs.raise_if_invalid()
+        model.check_targets(inputs)
         for path, value, metadata in walk(lax.stop_gradient(model)):
             domain = metadata.get("domain")
             if domain and value is not None and not np.all(domain.contains(value)):

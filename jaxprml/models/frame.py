@@ -5,7 +5,7 @@ changes the model, but each saves digits: NIST's Filip goes from 7 to 14. A fram
 to autodiff, since any frame gives the same answer.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -13,11 +13,28 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import dot, epsilon
-from jaxprml.bases import BasisLike, Polynomial, chain_features, stages
+from jaxprml.bases import Basis, BasisLike, Polynomial, Standardize, chain_features, stages
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
 
 _SAMPLE_ROWS = 2048
+
+
+class _Tail(NamedTuple):
+    """A basis that ends in a polynomial, whose monomials may then be standardised."""
+
+    before: tuple[Basis, ...]
+    polynomial: Polynomial
+    standardize: Standardize | None
+
+    @classmethod
+    def of(cls, basis: BasisLike) -> "_Tail | None":
+        match stages(basis):
+            case (*before, Polynomial() as polynomial) if polynomial.degree > 1:
+                return cls(tuple(before), polynomial, None)
+            case (*before, Polynomial() as polynomial, Standardize() as last):
+                return cls(tuple(before), polynomial, last) if polynomial.degree > 1 else None
+        return None
 
 
 class Frame(Record):
@@ -26,13 +43,16 @@ class Frame(Record):
     center: Float[Array, " M"] | None = None
     origin: Float[Array, " D"] | None = None
     scale: Float[Array, " D"] | None = None
+    #: Added to f. It is infinite for a class that no row has, whose intercept is too.
+    offset: Float[Array, "*K"] | None = None
 
     @classmethod
     def for_polynomial(cls, basis: BasisLike, x: Array, weights: Array, lam: Any) -> "Frame":
-        """The map for the inputs of the last stage. `lam` is the weakest ridge on its monomials."""
-        *before, polynomial = stages(basis)
-        assert isinstance(polynomial, Polynomial)
-        z, weights, lam = lax.stop_gradient((chain_features(tuple(before), x), weights, lam))
+        """The map for the inputs of a final polynomial, if any. `lam` is its weakest ridge."""
+        if not (tail := _Tail.of(basis)):
+            return cls()
+        before, polynomial, standardize = tail
+        z, weights, lam = lax.stop_gradient((chain_features(before, x), weights, lam))
         share = weights / jnp.sum(weights)
         mean = share @ z
         spread = share @ jnp.abs(z - mean[None])
@@ -44,9 +64,10 @@ class Frame(Record):
         # is better off without it.
         raw_growth = jnp.max(jnp.abs(origin) + scale, initial=1)
         mapped_growth = jnp.max((1 + jnp.abs(origin)) / scale, initial=1)
-        strong = jnp.log(lam / jnp.sum(weights)) > polynomial.degree * jnp.log(
-            raw_growth / mapped_growth
-        )
+        balance = polynomial.degree * jnp.log(raw_growth / mapped_growth)
+        if standardize:
+            balance = (1 - polynomial.degree) * jnp.log1p(jnp.max(jnp.abs(origin) / scale))
+        strong = jnp.log(lam / jnp.sum(weights)) > balance
         return cls(None, jnp.where(strong, 0, origin), jnp.where(strong, 1, scale))
 
     def centred_on(self, features: Float[Array, "N M"], weights: Array | None) -> "Frame":
@@ -64,23 +85,21 @@ class Frame(Record):
 
     def features(self, basis: BasisLike, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
         """The design matrix before centring."""
-        if self.origin is None or self.scale is None:
+        if self.origin is None or self.scale is None or not (tail := _Tail.of(basis)):
             return chain_features(basis, x)
-        *before, polynomial = stages(basis)
-        z = chain_features(tuple(before), x)
-        return polynomial.features((z - self.origin[None]) / self.scale[None])
+        z = chain_features(tail.before, x)
+        return tail.polynomial.features((z - self.origin[None]) / self.scale[None])
 
     def design(self, features: Float[Array, "N M"], intercept: Any) -> Design:
         """The solver's design."""
         return Design(features, self.center, bool(intercept))
 
     def monomials(self, basis: BasisLike) -> Float[Array, "P P"] | None:
-        """The map to the coefficients of the raw monomials, constant first, if there is one."""
-        if self.origin is None or self.scale is None:
+        """The map to the coefficients of the basis, constant first, if the inputs are mapped."""
+        if self.origin is None or self.scale is None or not (tail := _Tail.of(basis)):
             return None
-        polynomial = stages(basis)[-1]
-        assert isinstance(polynomial, Polynomial)
-        return polynomial.change_of_variables(self.origin, self.scale)
+        matrix = tail.polynomial.change_of_variables(self.origin, self.scale)
+        return tail.standardize.standard_coefficients(matrix) if tail.standardize else matrix
 
     def holds(self, basis: BasisLike) -> Bool[Array, ""]:
         """Whether the raw coefficients are within the range of the dtype."""
@@ -88,6 +107,20 @@ class Frame(Record):
         if matrix is None:
             return jnp.asarray(True)
         return jnp.isfinite(matrix).all() & (jnp.diagonal(matrix) > 0).all()  # type: ignore[no-any-return]
+
+    def balanced(self, model: Any, u: Float[Array, "P *K"]) -> Float[Array, "P *K"]:
+        """u, with the free intercepts of coupled outputs shifted to sum to zero."""
+        if not model.likelihood.outputs or self.offset is None:
+            return u
+        present = jnp.isfinite(self.offset).astype(u.dtype)
+        return u.at[0].add(-(self.to_raw(model.basis, u)[0] @ present) * present / jnp.sum(present))
+
+    def join(self, model: Any, coef: Array, intercept: Any) -> Float[Array, "P *K"]:
+        """The intercept, if any, without its infinite part, and then `coef`."""
+        if not model.intercept:
+            return coef
+        intercept = jnp.where(jnp.isinf(intercept), 0, intercept)
+        return jnp.concatenate([jnp.full((1, *coef.shape[1:]), intercept, coef.dtype), coef])
 
     def to_raw(self, basis: BasisLike, u: Float[Array, "P *K"]) -> Float[Array, "P *K"]:
         """The intercept, if any, and then the coefficients that users see."""

@@ -1,6 +1,7 @@
 """A range of penalties that suits the data."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,27 @@ from jaxtyping import Array, Float
 from jaxprml import solvers
 from jaxprml.arrays import compiled, ratio
 from jaxprml.inputs import Data
+from jaxprml.likelihoods import Gaussian
 from jaxprml.models.fitting import raise_if_failed, read_call
-from jaxprml.models.linear import Linear
 from jaxprml.models.setup import Setup
+from jaxprml.penalties import Scaled
+from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.optimality import next_to_zero
 from jaxprml.solvers.problem import Limits, Problem
 from jaxprml.status import Status, first_status, nan_unless
 
+if TYPE_CHECKING:
+    from jaxprml.models.linear import Linear
+
+SUGGESTIONS = 9
 # A penalty that never zeroes a coefficient counts as having done so at this share of its size.
 _NEGLIGIBLE = 1e-3
 
 
 def lambda_grid(
-    model: Linear, x: Any, t: Any, num: int = 100, *, weights: Any = None
+    model: "Linear", x: Any, t: Any, num: int = 100, *, weights: Any = None
 ) -> Float[Array, " num"]:
     """`num` values of a scalar `lam`, falling geometrically from the largest useful one.
 
@@ -46,7 +53,7 @@ def lambda_grid(
 
 
 @compiled
-def _grid(model: Linear, data: Data, *, num: int) -> tuple[Array, Array]:
+def _grid(model: "Linear", data: Data, *, num: int) -> tuple[Array, Array]:
     assert model.penalty is not None
     data = data.without_wild_rows()
     unit = model.penalty.updated(lam=jnp.ones((), data.x.dtype))
@@ -54,7 +61,7 @@ def _grid(model: Linear, data: Data, *, num: int) -> tuple[Array, Array]:
     setup = Setup.of(model.updated(penalty=unit), data, raw=True)
     if not setup.design.features.shape[1]:
         raise ValueError("lambda_grid needs a basis function to penalise, but there is none.")
-    tops, bottoms, status = setup.by_target(lambda problem, _: _ends(problem))
+    tops, bottoms, _, status = setup.by_target(lambda problem, _: _ends(problem))
     status = first_status(
         (~setup.is_valid(suspect=jnp.asarray(True)), Status.INVALID_INPUT),
         otherwise=jnp.max(status),
@@ -65,20 +72,65 @@ def _grid(model: Linear, data: Data, *, num: int) -> tuple[Array, Array]:
     return nan_unless(status == Status.CONVERGED.value, grid), status
 
 
-def _ends(problem: Problem) -> tuple[Array, Array, Array]:
-    """The grid's ends for one target, from each coefficient's fit on its own."""
-    penalty, u, status = problem.penalty, problem.zeros(), first_status()
-    assert penalty is not None
+def suggest(model: "Linear", paths: Collection[str], data: Data) -> dict[str, Array]:
+    """Noise that is half the variance of t, and penalties across the range of `lambda_grid`."""
+    values: dict[str, Array] = {}
+    if "likelihood.beta" in paths and isinstance(model.likelihood, Gaussian):
+        share = data.frequencies / jnp.sum(data.frequencies)
+        variance = share @ (data.t - (share @ data.t)[None]) ** 2
+        beta = 2 / (variance if jnp.ndim(model.likelihood.beta) else jnp.mean(variance))
+        model = model.updated(likelihood=model.likelihood.updated(beta=beta))
+        values["likelihood.beta"] = jnp.broadcast_to(beta, (SUGGESTIONS, *beta.shape))
+    if "penalty.lam" in paths and isinstance(penalty := model.penalty, Scaled):
+        shape, dtype = jnp.shape(penalty.lam), data.x.dtype
+        unit = penalty.updated(lam=jnp.ones((), dtype), groups=None)
+        setup = Setup.of(model.updated(penalty=unit), data, raw=True)
+        # With a lam for each column, the columns' units must not matter.
+        by_column = penalty.groups is None and shape[:1] == (setup.design.shape[1] - setup.free,)
+        top, bottom, profile, _ = setup.by_target(lambda problem, _: _ends(problem, by_column))
+        steps = jnp.linspace(0, 1, SUGGESTIONS + 1, dtype=dtype)[1:]
+        top, bottom = jnp.log(top).reshape(1, 1, -1), jnp.log(bottom).reshape(1, 1, -1)
+        logs = top + steps[:, None, None] * (bottom - top)
+        if by_column:
+            logs += jnp.log(profile).reshape(1, shape[0], -1)
+        if shape[1:] != logs.shape[2:]:
+            logs = jnp.mean(logs, axis=2, keepdims=True, where=jnp.isfinite(logs))
+        logs = logs.reshape(logs.shape[: 1 + len(shape)])
+        values["penalty.lam"] = jnp.broadcast_to(jnp.exp(logs), (SUGGESTIONS, *shape))
+    return values
+
+
+def _null_model(problem: Problem) -> tuple[Array, Array, Array]:
+    """Each column's pull and curvature once the intercept is fitted, and that fit's status."""
+    u, status = problem.zeros(), first_status()
     reference: Any = 0
     if not problem.likelihood.quadratic:
         if problem.free:
             bare = Design(problem.design.features[:, :0], constant=True)
-            null = solvers.solve(problem.updated(design=bare, penalty=None), None, Limits())
-            u, status = u.at[0].set(null.u[0]), null.status
+            bare_problem = problem.updated(design=bare, penalty=None, transform=None)
+            null = solvers.solve(bare_problem, None, Limits())
+            u, status = u.at[: len(null.u)].set(null.u), null.status
         reference = problem.expand(u).reference
+    if isinstance(problem, CoupledProblem):
+        pull = jnp.max(jnp.abs(problem.table(jax.grad(problem.loss)(u))), axis=1)
+        return pull[problem.free :], problem.table(problem.squares(u))[problem.free :, 0], status
     model = LeastSquares.around(problem, u, 1e-3, reference)
-    pull = jnp.where(model.squares > 0, jnp.abs(model.columns @ model.response), 0)
-    alone = jnp.where(pull > 0, ratio(pull, model.squares), 1)
+    return jnp.abs(model.columns @ model.response), model.squares, status
+
+
+def _ends(problem: Problem, by_column: bool = False) -> tuple[Array, Array, Array, Array]:
+    """The grid's ends for one target, from each coefficient's fit on its own.
+
+    `by_column` makes them multiples of a profile, which charges columns of any size alike.
+    """
+    pull, squares, status = _null_model(problem)
+    penalty = (problem.for_one_output() if isinstance(problem, CoupledProblem) else problem).penalty
+    assert penalty is not None
+    pull, profile = jnp.where(squares > 0, pull, 0), jnp.ones_like(pull)
+    alone = jnp.where(pull > 0, ratio(pull, squares), 1)
+    if by_column:
+        profile = 1 / penalty.each(jnp.where(squares > 0, squares, 1) ** -0.5)
+        penalty = penalty.updated(lam=profile)
 
     slope = jax.grad(penalty.value)
     tiny = next_to_zero(pull)
@@ -93,4 +145,4 @@ def _ends(problem: Problem) -> tuple[Array, Array, Array]:
     bend = jnp.log2(jnp.max(jnp.clip(ratio(slope(2 * at), slope(at)), 1, 2)))
     spread = jnp.where(top > 0, ratio(jnp.min(jnp.where(lams > 0, lams, top)), top), 1)
     fall = jnp.where(jnp.sum(problem.weights) < len(pull), 1e-2, 1e-3).astype(pull.dtype)
-    return top, top * fall * (1e-6 * spread) ** bend, status
+    return top, top * fall * (1e-6 * spread) ** bend, profile, status

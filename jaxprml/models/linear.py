@@ -1,25 +1,32 @@
 """Linear basis-function models, PRML chapter 3."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Any, Literal, Self
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml import solvers
-from jaxprml.arrays import map_in_chunks
-from jaxprml.bases import BasisLike, chain_size, stages
-from jaxprml.inputs import Data, read_table, to_device
+from jaxprml.arrays import with_fallback
+from jaxprml.bases import BasisLike, chain_size, place_chain, stages
+from jaxprml.inputs import Data, Inputs, read_table, readable, to_device
+from jaxprml.labels import Classes
 from jaxprml.likelihoods import Gaussian, Likelihood
+from jaxprml.models import ridge
 from jaxprml.models.base import Folds, Model, Then
+from jaxprml.models.condensed import condense
+from jaxprml.models.evidence import IMPROPER, Joint, require_gaussian_prior, spread_of
+from jaxprml.models.frame import Frame
+from jaxprml.models.grid import suggest
+from jaxprml.models.lam_path import fit_lam_path
 from jaxprml.models.linear_fit import LinearFit
 from jaxprml.models.setup import Setup
 from jaxprml.penalties import Penalty, Scaled
 from jaxprml.pytree import static
-from jaxprml.solvers import paths
-from jaxprml.solvers.problem import Limits, Solution
+from jaxprml.solvers import left_out
+from jaxprml.solvers.problem import Limits, Problem, Solution
+from jaxprml.status import nan_unless
 
 MAX_DESIGN_ENTRIES = 2**33
 
@@ -64,32 +71,131 @@ class Linear(Model):
         if self.intercept != "penalized":
             object.__setattr__(self, "intercept", bool(self.intercept))
 
+    @property
+    def classes(self) -> Classes | None:
+        """The likelihood's classes, if its targets are labels."""
+        return getattr(self.likelihood, "classes", None)
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether the training rows change no feature."""
+        return all(stage.is_placed for stage in stages(self.basis))
+
+    @property
+    def is_convex(self) -> Any:
+        """Whether there is one optimum, so that a warm start is safe. It may be traced."""
+        likelihood, penalty = self.likelihood, self.penalty
+        return (likelihood.quadratic or likelihood.log_concave) and (not penalty or penalty.convex)
+
+    def output_shape(self, data: Data) -> tuple[int, ...]:
+        """The shape of f for one row."""
+        return self.likelihood.outputs or data.t.shape[1:]
+
+    def with_classes(self, t: Any) -> Self:
+        return self.updated(likelihood=self.likelihood.with_classes(t))
+
+    def placed(self, data: Data) -> Self:
+        return self.updated(basis=place_chain(self.basis, data.x, data.frequencies))
+
     def fit_arrays(self, data: Data, init: Any, limits: Limits) -> LinearFit:
+        def plain(model: Linear, data: Data) -> LinearFit:
+            setup = Setup.of(model, data)
+            return setup.finish(setup.solve(init, limits))
+
+        by_target = self.factors((), data) and not Setup.of(self, data).has_one_hessian
+        if not by_target or Setup.of(self, data).frame.origin is not None:
+            return plain(self, data)
+
+        def from_spectrum(model: Linear, data: Data) -> LinearFit:
+            return model.factored(data, None, often=False).fit(model, data)
+
+        if not limits.careful:
+            return from_spectrum(self, data)
+        return with_fallback(from_spectrum, plain, lambda fit: ~fit.ok, self, data)
+
+    def fit_leaving_out(self, data: Data, init: Any, limits: Limits) -> LinearFit:
         setup = Setup.of(self, data)
-        start = None if init is None else setup.frame.from_raw(setup.model.basis, init)
-        solution = setup.by_target(lambda problem, u: solvers.solve(problem, u, limits), start)
-        return setup.finish(solution)
+        solution = setup.solve(init, limits)
+        shifts, resolved = setup.by_target(
+            lambda problem, u: left_out.shifts(problem, u, limits.careful), solution.u
+        )
+        return setup.finish(solution).unless_unresolved(resolved).updated(shifts=shifts)
+
+    def log_evidence(self, data: Data, init: Any, limits: Limits) -> tuple[Array, LinearFit]:
+        require_gaussian_prior(self.penalty)
+        if self.penalty is None and self.count_columns(data) + (self.intercept == "penalized"):
+            raise ValueError(IMPROPER)
+        setup, unknown_noise = Setup.of(self, data), self.likelihood.has_unknown_noise
+
+        def evidence(problem: Problem, solution: Solution) -> tuple[Array, Array]:
+            joint = Joint.of_prior(problem).with_rows(problem, solution)
+            spread = spread_of(problem, solution.u, limits.careful)
+            value = joint.log_evidence(spread.log_det, spread.rank, unknown_noise)
+            return nan_unless(joint.proper, value), (
+                spread.resolved & spread.proper
+            ) | ~joint.proper
+
+        solution = setup.solve(init, limits)
+        value, resolved = setup.by_target(evidence, solution)
+        return value, setup.finish(solution).unless_unresolved(resolved)
+
+    def condensed(self, paths: Collection[str], data: Data) -> tuple[Self, Data]:
+        moves_basis = any(path.startswith("basis") for path in paths)
+        tall = len(data.x) > 2 * (self.count_columns(data) + 2)
+        if moves_basis or not tall or not isinstance(self.likelihood, Gaussian):
+            return self, data
+        setup = Setup.of(self, data)
+        return setup.model, condense(setup)  # type: ignore[return-value]
+
+    def factors(self, paths: Collection[str], data: Data) -> bool:
+        plain_rows = type(data) is Data and self.count_columns(data) > 0
+        return ridge.applies(self) and ridge.PATHS.issuperset(paths) and plain_rows
+
+    def factored(self, data: Data, test: Data | None, often: bool) -> ridge.FactoredRidge:
+        return ridge.FactoredRidge.of(self, data, test, often)
+
+    def suggestions(self, paths: Collection[str], data: Data) -> dict[str, Array]:
+        return suggest(self, paths, data)
+
+    def per_target(self, path: str, values: Float[Array, "... K"]) -> Array:
+        if path == "penalty.lam" and isinstance(self.penalty, Scaled):
+            return values if values.ndim > 1 else values[None]
+        if path.startswith("likelihood."):
+            return values
+        raise ValueError(
+            f"per_target takes penalty.lam and the likelihood's fields, not {path}, which all "
+            "targets of a fit share. Choose that first, or fit each target on its own."
+        )
 
     def row_losses(self, fit: LinearFit, x: Float[Array, "N D"], t: Array) -> Array:
         return self.likelihood.elementwise("loss", fit.outputs(x), t)
 
+    def check_targets(self, inputs: Inputs) -> None:
+        domain, t = self.likelihood.targets, readable(inputs.t.values)
+        weights = 1 if inputs.weights is None else readable(inputs.weights.values)
+        if t is None or weights is None:
+            return
+        if len(bad := np.argwhere((~domain.contains(t).T & (weights > 0)).T)):
+            raise ValueError(
+                f"t must be {domain.description} for a {type(self.likelihood).__name__} "
+                f"likelihood, but row {bad[0][0]} holds {t[tuple(bad[0])]}."
+            )
+
     def read_init(self, init: Any, data: Data) -> Float[Array, "P *K"]:
-        dtype, targets = data.x.dtype, data.t.shape[1:]
         coef, intercept = (init.coef, init.intercept) if isinstance(init, LinearFit) else (init, 0)
-        coef = to_device(read_table("init", coef).values, dtype)
-        expected = (chain_size(self.basis, data.x.shape[1]), *targets)
+        coef = to_device(read_table("init", coef).values, data.x.dtype)
+        expected = (chain_size(self.basis, data.x.shape[1]), *self.output_shape(data))
         if coef.shape != expected:
             raise ValueError(
                 f"init must be a fit, or its coef, with coefficients of shape {expected}, but "
                 f"they have shape {coef.shape}."
             )
-        if self.intercept:
-            coef = jnp.concatenate([jnp.full((1, *targets), intercept, dtype), coef])
+        start = Frame().join(self, coef, intercept)
         # A failed fit is a cold start, so that one failure does not spread along a loop.
-        return jnp.where(jnp.isfinite(coef), coef, 0)
+        return jnp.where(jnp.isfinite(start), start, 0)
 
     def footprint(self, data: Data) -> tuple[int, int]:
-        rows, targets = len(data.x), math.prod(data.t.shape[1:])
+        rows, targets = len(data.x), math.prod(self.output_shape(data))
         columns = self.count_columns(data) + 1
         to_make = 3 * rows * columns + 8 * (rows + columns + min(rows, columns) ** 2) * targets
         return to_make * data.x.dtype.itemsize, 4 * columns * targets * data.x.dtype.itemsize
@@ -106,45 +212,7 @@ class Linear(Model):
     def fit_path(
         self, path: str, values: Array, data: Data, folds: Folds, then: Then, careful: bool
     ) -> Any:
-        order = jnp.argsort(-values)
-        lams = values[order]
-
-        def fit_folds(train: Data, folds: Folds, numbers: Array) -> Any:
-            """Folds that share the features of `train`."""
-            setup = Setup.of(self._at(lams[-1]), train)
-            solutions = setup.by_target(
-                lambda problem, _: paths.solve_paths(problem, lams, *folds, careful)
-            )
-
-            def finish_fold(fold: tuple[Array, Array, Solution]) -> Any:
-                number, weights, solutions = fold
-
-                def finish(lane: tuple[Array, Solution]) -> Any:
-                    own = setup._replace(
-                        model=setup.model._at(lane[0]), data=data.updated(weights=weights)
-                    )
-                    return then(own.finish(lane[1]), number)
-
-                return map_in_chunks(
-                    finish, (lams, solutions), 4 * data.t.size * data.t.dtype.itemsize
-                )
-
-            return lax.map(finish_fold, (numbers, folds.weights, solutions))
-
-        def fit_alone(fold: tuple[Array, Array]) -> Any:
-            results = fit_folds(data.updated(weights=fold[1]), Folds(fold[1][None]), fold[0][None])
-            return jax.tree.map(lambda a: a[0], results)
-
-        numbers = jnp.arange(len(folds.weights))
-        if all(stage.is_placed for stage in stages(self.basis)):
-            results = fit_folds(data, folds, numbers)
-        else:
-            results = lax.map(fit_alone, (numbers, folds.weights))
-        return jax.tree.map(lambda a: a[:, jnp.argsort(order)], results)
-
-    def _at(self, lam: Array) -> "Linear":
-        assert self.penalty is not None
-        return self.updated(penalty=self.penalty.updated(lam=lam))
+        return fit_lam_path(self, values, data, folds, then, careful)
 
     def count_columns(self, data: Data) -> int:
         """M, the number of basis functions. A design that could not fit in memory is refused."""

@@ -1,16 +1,19 @@
 """The fit of a `Linear` model."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxprml.bases import chain_features, chain_names
+from jaxprml.likelihoods.base import Noise
 from jaxprml.models.base import Fit
+from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.frame import Frame
 from jaxprml.pytree import is_traced
-from jaxprml.status import Status
+from jaxprml.status import Status, first_status
 
 
 class LinearFit(Fit):
@@ -32,6 +35,8 @@ class LinearFit(Fit):
     #: Predictions come from the coordinates that the fit was solved in, which keep more digits.
     frame: Frame
     coordinates: Float[Array, "*batch P K"]
+    #: Inside `LeaveOneOut`, how each training row's outputs change when it is left out.
+    shifts: Float[Array, "N *K"] | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def noise_precision(self) -> Float[Array, "*batch K"]:
@@ -52,19 +57,49 @@ class LinearFit(Fit):
         """The placed basis functions at x."""
         return self._apply(_features, x)  # type: ignore[no-any-return]
 
-    def predict(self, x: Any) -> Float[Array, "*batch N K"]:
+    def predict(self, x: Any) -> Any:
         """The mean of t at each row of x."""
-        return self._apply(_predict, x)  # type: ignore[no-any-return]
+        return self._apply(_mean, x)
 
     def predictive(self, x: Any) -> Any:
-        """The distribution of t at each row of x, taking `coef` as certain: PRML 1.64."""
-        return self._apply(_predictive, x)
+        """The distribution of t at each row of x. A fit takes `coef` as certain: PRML 1.64."""
+        return self._apply(_distribution, x)
 
     def outputs(self, x: Float[Array, "N D"]) -> Float[Array, "N *K"]:
-        """f, for a single fit and an x that is already an array."""
-        model = self.placed_model
-        features = self.frame.features(model.basis, x)
-        return self.frame.design(features, model.intercept).times(self.coordinates)
+        """f. This method and the next two take a single fit, and an x that is already an array."""
+        model, frame = self.placed_model, self.frame
+        f = frame.design(frame.features(model.basis, x), model.intercept).times(self.coordinates)
+        f = f if frame.offset is None else f + frame.offset[None]
+        return f if self.shifts is None else f + self.shifts
+
+    def mean(self, x: Float[Array, "N D"]) -> Float[Array, "N *K"]:
+        """What `predict` returns."""
+        return self.placed_model.likelihood.elementwise("mean", self.outputs(x))  # type: ignore[no-any-return]
+
+    def distribution(self, x: Float[Array, "N D"]) -> Any:
+        """What `predictive` returns."""
+        noise = Noise(self.noise_variance)
+        return self.placed_model.likelihood.predictive(self.outputs(x), None, noise)
+
+    def at(self, u: Float[Array, "P *K"]) -> Self:
+        """This fit, moved to the coordinates u."""
+        model, frame = self.placed_model, self.frame
+        u = frame.balanced(model, u)
+        raw = frame.to_raw(model.basis, u)
+        coef, intercept = (raw[1:], raw[0]) if model.intercept else (raw, jnp.zeros_like(raw[0]))
+        intercept = intercept if frame.offset is None else intercept + frame.offset
+        return self.updated(coef=coef, intercept=intercept, coordinates=u)
+
+    def unless_unresolved(self, resolved: Array) -> Self:
+        """This fit, but `ILL_CONDITIONED` if what was derived from it is not all `resolved`."""
+        doubt = self.ok & ~resolved.all()
+        return self.updated(
+            status=first_status((doubt, Status.ILL_CONDITIONED), otherwise=self.status)
+        )
+
+    def warm_start(self) -> Float[Array, "P *K"]:
+        start = self.frame.join(self.placed_model, self.coef, self.intercept)
+        return jnp.where(self.ok & self.placed_model.is_convex, start, 0)
 
     @property
     def _width(self) -> int:
@@ -72,19 +107,30 @@ class LinearFit(Fit):
 
     def __repr__(self) -> str:
         if is_traced(self) or self.status.ndim:
-            return f"LinearFit(batch={self.status.shape}, coef shape={self.coef.shape})"
+            return f"{type(self).__name__}(batch={self.status.shape}, coef shape={self.coef.shape})"
         with jnp.printoptions(precision=4, threshold=12):
             numbers = f"coef={self.coef}, intercept={jnp.atleast_1d(self.intercept)}"
-        return f"LinearFit({Status(int(self.status)).name}, {numbers})"
+        return f"{type(self).__name__}({Status(int(self.status)).name}, {numbers})"
+
+
+class LinearClassifierFit(ClassifierFit, LinearFit):
+    """The fit of a `Linear` model to labels. Its `decision_function` is f."""
+
+    def log_proba(self, x: Float[Array, "N D"]) -> Float[Array, "N K"]:
+        return self.distribution(x).log_proba  # type: ignore[no-any-return]
+
+    def margins(self, x: Float[Array, "N D"]) -> Float[Array, "N *K"]:
+        f = self.outputs(x)
+        return f[:, 1] - f[:, 0] if f.shape[1:] == (2,) else f
 
 
 def _features(fit: LinearFit, x: Array) -> Array:
     return chain_features(fit.placed_model.basis, x)
 
 
-def _predict(fit: LinearFit, x: Array) -> Array:
-    return fit.placed_model.likelihood.elementwise("mean", fit.outputs(x))  # type: ignore[no-any-return]
+def _mean(fit: LinearFit, x: Array) -> Array:
+    return fit.mean(x)
 
 
-def _predictive(fit: LinearFit, x: Array) -> Any:
-    return fit.placed_model.likelihood.predictive(fit.outputs(x), fit.noise_variance)
+def _distribution(fit: LinearFit, x: Array) -> Any:
+    return fit.distribution(x)

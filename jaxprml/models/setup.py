@@ -7,16 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from jaxprml import solvers
 from jaxprml.arrays import when
-from jaxprml.bases import Polynomial, place_chain, stages
+from jaxprml.bases import BasisLike, place_chain
 from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
+from jaxprml.models.base import classes_of
 from jaxprml.models.frame import Frame
-from jaxprml.models.linear_fit import LinearFit
+from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
 from jaxprml.penalties import Penalty, Scaled
 from jaxprml.pytree import in_domain
+from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
-from jaxprml.solvers.problem import Problem, Solution
+from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.status import Status, first_status
 
 if TYPE_CHECKING:
@@ -24,6 +27,16 @@ if TYPE_CHECKING:
 
 # Up to this many columns a wide polynomial is still solved on mapped inputs, not in the dual.
 _SMALL_POLYNOMIAL = 64
+
+
+class Condensed(Data):
+    """A few rows that stand for many. They exist only as a design, and their x means nothing."""
+
+    frame: Frame
+    design: Design
+
+    def without_wild_rows(self) -> Data:
+        return self
 
 
 class Setup(NamedTuple):
@@ -35,51 +48,84 @@ class Setup(NamedTuple):
     design: Design
 
     @classmethod
-    def of(cls, model: "Linear", data: Data, raw: bool = False) -> "Setup":
+    def of(cls, model: "Linear", data: Data, raw: bool = False, frame: Any = None) -> "Setup":
         """Place the basis and choose the frame. `raw` leaves a polynomial's inputs unmapped."""
-        x, weights, penalty = data.x, data.frequencies, model.penalty
-        small = model.count_columns(data) <= max(len(x), _SMALL_POLYNOMIAL)
-        basis, frame = place_chain(model.basis, x, weights), Frame()
-        last = stages(basis)[-1] if basis else None
-        # A kink sits on the raw coefficients, and without a constant a shift changes the span.
-        mappable = model.intercept and not raw and not (penalty and penalty.has_kink)
-        if isinstance(last, Polynomial) and last.degree > 1 and mappable and small:
-            lam = jnp.min(penalty.lam) if isinstance(penalty, Scaled) else 0.0
-            frame = Frame.for_polynomial(basis, x, weights, lam)
+        if isinstance(data, Condensed):
+            return cls(model, data, data.frame, data.design)
+        x, weights, earlier = data.x, data.frequencies, frame
+        mapped = model.count_columns(data) <= max(len(x), _SMALL_POLYNOMIAL) and not raw
+        basis = place_chain(model.basis, x, weights)
+        if not earlier:
+            frame = _polynomial_frame(model, basis, data) if mapped else Frame()
         features = frame.features(basis, x)
         if basis and data.weights is not None:
             features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
-        if model.intercept is True:
+        if model.intercept is True and not earlier:
             frame = frame.centred_on(features, data.weights)
-        return cls(model.updated(basis=basis), data, frame, frame.design(features, model.intercept))
+        setup = cls(
+            model.updated(basis=basis), data, frame, frame.design(features, model.intercept)
+        )
+        setup = setup.reweighted(data.weights)
+        if earlier and earlier.offset is not None:  # A class is absent only if it always was.
+            offset = jnp.where(setup.frame.offset == earlier.offset, earlier.offset, 0)
+            return setup._replace(frame=frame.updated(offset=offset))
+        return setup
+
+    def reweighted(self, weights: Array | None) -> "Setup":
+        """The same design, with other weights on its rows."""
+        data, offset = self.data.updated(weights=weights), None
+        if self.free:
+            offset = self.model.likelihood.infinite_intercept(data.t, data.frequencies)
+        return self._replace(data=data, frame=self.frame.updated(offset=offset))
+
+    @property
+    def has_one_hessian(self) -> bool:
+        """Whether the curvature is the same for all targets."""
+        model, targets = self.model, self.data.t.shape[1:]
+        axes = [model.likelihood.by_target(targets)[1]]
+        if model.penalty and (penalised := self.design.shape[1] - self.free):
+            axes.append(model.penalty.by_target((penalised, *targets))[1])
+        return model.likelihood.quadratic and not jax.tree.leaves(axes)
 
     @property
     def free(self) -> int:
         """The number of unpenalised intercepts of each target: 0 or 1."""
         return int(self.model.intercept is True)
 
-    def by_target(self, function: Callable[[Problem, Any], Any], u: Array | None = None) -> Any:
+    def by_target(self, function: Callable[[Problem, Any], Any], u: Any = None) -> Any:
         """`function(problem, u)` for each target, stacked last. `vmap` shares what they share."""
         model, t, weights, free = self.model, self.data.t, self.data.frequencies, self.free
         monomials = self.frame.monomials(model.basis)
         transform = None if monomials is None else monomials[free:, free:]
         likelihood, likelihood_axes = model.likelihood.by_target(t.shape[1:])
-        penalty, penalty_axes = None, None
-        if model.penalty and (penalised := self.design.shape[1] - free):
-            penalty, penalty_axes = model.penalty.by_target((penalised, *t.shape[1:]))
+        penalised, kind = self.design.shape[1] - free, Problem
+        penalty, penalty_axes = model.penalty if penalised else None, None
+        if likelihood.outputs:
+            kind = CoupledProblem
+        elif penalty:
+            penalty, penalty_axes = penalty.by_target((penalised, *t.shape[1:]))
 
-        def run(t: Array, likelihood: Likelihood, penalty: Penalty | None, u: Array | None) -> Any:
-            problem = Problem(self.design, t, weights, likelihood, penalty, transform, free)
-            return function(problem, u)
+        def run(t: Array, likelihood: Likelihood, penalty: Penalty | None, u: Any) -> Any:
+            parts = likelihood, penalty, transform, free, self.frame.offset
+            return function(kind(self.design, t, weights, *parts), u)
 
         if t.ndim == 1:
             return run(t, likelihood, penalty, u)
-        axes = 1, likelihood_axes, penalty_axes, 1
+        axes = 1, likelihood_axes, penalty_axes, -1
         return jax.vmap(run, axes, out_axes=-1)(t, likelihood, penalty, u)
+
+    def solve(self, init: Array | None, limits: Limits) -> Solution:
+        """Every target's solution, starting from the intercept and coefficients in `init`."""
+        start = None if init is None else self.frame.from_raw(self.model.basis, init)
+        if start is not None and self.model.likelihood.outputs:
+            start = start.ravel()
+        return self.by_target(lambda problem, u: solvers.solve(problem, u, limits), start)  # type: ignore[no-any-return]
 
     def is_valid(self, suspect: Array) -> Bool[Array, ""]:
         """Whether all input is usable. Bad features fail any solve, so only then are they read."""
         valid = self.data.is_valid() & in_domain(self.model)
+        if not isinstance(self.data, Condensed):
+            valid &= self.model.likelihood.targets.contains(self.data.t).all()
         if self.model.basis:  # It may map an infinite x to finite features.
             valid &= jnp.isfinite(self.data.x).all()
         features = jax.lax.stop_gradient(self.design.features)
@@ -88,26 +134,37 @@ class Setup(NamedTuple):
     def finish(self, solution: Solution) -> LinearFit:
         """The fit whose solver coordinates are `solution.u`."""
         model, data, frame, u = self.model, self.data, self.frame, solution.u
-        raw = frame.to_raw(model.basis, u)
-        coef, intercept = (raw[1:], raw[0]) if model.intercept else (raw, jnp.zeros_like(raw[0]))
         worst = jnp.max(solution.status)
         status = first_status(
             (~self.is_valid(suspect=worst != Status.CONVERGED.value), Status.INVALID_INPUT),
             (~(data.is_resolved() & frame.holds(model.basis)), Status.ILL_CONDITIONED),
             otherwise=worst,
         )
-        mean_misfit = solution.misfit / jnp.sum(data.frequencies)
-        return LinearFit(
+        rows = jnp.sum(data.frequencies)
+        constants = self.by_target(lambda problem, _: rows * problem.likelihood.log_normaliser())
+        fit = (LinearClassifierFit if classes_of(model) else LinearFit)(
             status=status,
             steps=jnp.max(solution.steps),
-            objective=jnp.sum(solution.loss + self.by_target(Problem.penalty_value, u)),
+            objective=jnp.sum(solution.loss + constants + self.by_target(Problem.penalty_value, u)),
             optimality=jnp.max(solution.optimality),
             placed_model=model,
             num_inputs=data.x.shape[1],
-            coef=coef,
-            intercept=intercept,
+            coef=u,
+            intercept=u,
             rank=None if solution.rank is None else jnp.min(solution.rank) - self.free,
-            noise_variance=model.likelihood.noise_variance(mean_misfit),
+            noise_variance=model.likelihood.noise_variance(solution.misfit / rows),
             frame=frame,
             coordinates=u,
         )
+        return fit.at(u.reshape(-1, *model.likelihood.outputs) if model.likelihood.outputs else u)
+
+
+def _polynomial_frame(model: "Linear", basis: BasisLike, data: Data) -> Frame:
+    penalty = model.penalty
+    lam = penalty.lam if isinstance(penalty, Scaled) else 0.0
+    # Without a constant, a shift changes the span. A kink sits on the raw coefficients, and so
+    # does the rule that some of a softmax's rows sum to zero.
+    on_raw = (penalty and penalty.has_kink) or (model.likelihood.outputs and jnp.ndim(lam))
+    if on_raw or not model.intercept:
+        return Frame()
+    return Frame.for_polynomial(basis, data.x, data.frequencies, jnp.min(lam))

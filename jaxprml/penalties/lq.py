@@ -23,7 +23,8 @@ class Lq(Scaled):
     5.0
     """
 
-    q: Any = parameter(POSITIVE)
+    #: `jp.tune` keeps it above 1, where the fit is a smooth function of it.
+    q: Any = parameter(POSITIVE._replace(lower=1))
 
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         return jnp.sum(self.lam_for(coef.shape) / 2 * _power(coef, self.q))

@@ -31,14 +31,18 @@ class Axis(NamedTuple):
             return self.values[i]
         return jnp.asarray(self.values)[i] if _are_numbers(self.values) else None
 
-    def ends_at(self, i: int) -> bool:
-        """Whether the i-th value is the least or the largest, and the grid could go further."""
+    def ends_at(self, i: Any) -> bool:
+        """Whether the i-th value is the least or the largest, and the grid could go further.
+
+        With an i for each target, most must be: a target of pure noise always wants more penalty.
+        """
         if is_traced(self.values) or not _are_numbers(self.values) or np.ndim(self.values) != 1:
             return False
         values = np.asarray(self.values, float)
-        value, limited = values[i], self.domain is not None and not self.domain.contains(2.0)
-        at_limit = value == 0 or (value == 1 and limited)
-        return len(set(values)) > 2 and value in (values.min(), values.max()) and not at_limit
+        value, limited = values[i], self.domain is not None and self.domain.upper == 1
+        at_limit = (value == 0) | ((value == 1) & limited)
+        on_edge = ((value == values.min()) | (value == values.max())) & ~at_limit
+        return len(set(values)) > 2 and bool(np.mean(on_edge) > 0.5)
 
 
 def read_axes(model: Model, over: Mapping[str, Any], dtype: Any) -> list[Axis]:

@@ -1,4 +1,4 @@
-"""Criteria: how `jp.score` and `jp.sweep` judge a model. Lower is better.
+"""Criteria: how `jp.score`, `jp.sweep` and `jp.tune` judge a model. Lower is better.
 
 `loss(fit, x, t)` gives a value per row. It is pooled by weight over all held-out rows, and by
 default is the squared error for a `Gaussian` likelihood and minus the log-probability otherwise.
@@ -6,27 +6,63 @@ default is the squared error for a `Gaussian` likelihood and minus the log-proba
 
 import dataclasses
 import numbers
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxprml.inputs import Inputs, read_data, read_table, to_device
-from jaxprml.pytree import Record, is_traced, static
+from jaxprml.pytree import Record, is_traced, static, takes_arguments
+from jaxprml.selection.judges import Judge, LeftOut, Loss, MinusEvidence
 from jaxprml.selection.splits import Splits
 
-__all__ = ["Criterion", "HoldOut", "KFold"]
-
-type Loss = Callable[[Any, Any, Any], Any]
+__all__ = ["Criterion", "Evidence", "HoldOut", "KFold", "LeaveOneOut"]
 
 
 class Criterion(Record):
     """A way to judge a model on data."""
 
-    def bind(self, inputs: Inputs) -> Splits:
+    def __post_init__(self) -> None:
+        loss = getattr(self, "loss", None)
+        if loss is not None and not takes_arguments(loss, 3):
+            raise TypeError(f"loss must be a function loss(fit, x, t), not {loss!r}.")
+
+    def bind(self, inputs: Inputs) -> Judge:
         """This criterion as arrays that match the data."""
         raise NotImplementedError
+
+
+class Evidence(Criterion):
+    """-ln p(t | x), with the coefficients integrated out: PRML 3.86. It needs a `Ridge` penalty.
+
+    It is exact for a `Gaussian` likelihood, and otherwise Laplace's approximation, PRML 4.137.
+
+    >>> model = jp.Linear(None, jp.likelihoods.Gaussian(1.0), jp.penalties.Ridge(1.0), False)
+    >>> print(np.round(jp.score(model, [1, 1], [1, 1], jp.criteria.Evidence()), 7))
+    2.7205165
+    """
+
+    def bind(self, inputs: Inputs) -> Judge:
+        return MinusEvidence()
+
+
+class LeaveOneOut(Criterion):
+    """The mean of `loss` over all rows, each predicted without it, for about the cost of one fit.
+
+    It is exact for least squares and ridge, where the error is (t - f) / (1 - leverage). Otherwise
+    it is the one-step approximation: a Newton step from the full fit, on its support. The basis is
+    placed once. `loss` gets all rows together, and a fit that predicts each as if left out.
+
+    >>> model = jp.Linear(jp.bases.Polynomial(0))
+    >>> print(np.round(jp.score(model, [0, 0, 0], [0, 0, 6], jp.criteria.LeaveOneOut()), 6))
+    18.0
+    """
+
+    loss: Loss | None = static(default=None)
+
+    def bind(self, inputs: Inputs) -> Judge:
+        return LeftOut(loss=self.loss)
 
 
 class HoldOut(Criterion):
@@ -46,6 +82,7 @@ class HoldOut(Criterion):
             self.x,
             self.t,
             columns=inputs.x.names,
+            target_columns=inputs.t.names,
             classes=inputs.classes,
             prefix="HoldOut ",
             dtype=data.x.dtype,
@@ -58,7 +95,7 @@ class HoldOut(Criterion):
                     f"{train.shape}. They must have the same columns."
                 )
         return Splits(
-            None, np.ones((1, len(held.data.x)), data.x.dtype), None, held.data, self.loss
+            None, np.ones((1, len(held.data.x)), data.x.dtype), None, held.data, loss=self.loss
         )
 
 
@@ -86,13 +123,31 @@ class KFold(Criterion):
     def __post_init__(self) -> None:
         if not isinstance(self.k, numbers.Integral) or self.k < 2:
             raise ValueError(f"KFold needs a whole number k of at least 2, not {self.k!r}.")
+        if not isinstance(self.seed, numbers.Integral):
+            raise TypeError(f"KFold needs a whole number as its seed, not {self.seed!r}.")
         if self.groups is not None and self.folds is not None:
             raise ValueError("Give KFold either groups or folds, not both.")
+        super().__post_init__()
+        if self.folds is None or is_traced(self.folds):
+            return
+        if isinstance(self.folds, Iterator) or isinstance(next(iter(self.folds), 0), tuple):
+            raise TypeError(
+                "folds must be (N,) fold ids, or a pair of (k, N) train and test weights. From "
+                "(train, test) index pairs, set ids[test] = i for the i-th pair."
+            )
+        if not self._has_weights:  # Numbered now, since jit would hide how many there are.
+            ids = _codes("folds", self.folds, len(self.folds))
+            object.__setattr__(self, "folds", ids)
+            object.__setattr__(self, "k", int(ids.max()) + 1)
+
+    @property
+    def _has_weights(self) -> bool:
+        return isinstance(self.folds, tuple | list) and any(map(np.ndim, self.folds[:1]))
 
     def bind(self, inputs: Inputs) -> Splits:
         rows, dtype = len(inputs.data.x), inputs.data.x.dtype
-        if isinstance(self.folds, tuple | list) and self.folds and np.ndim(self.folds[0]):
-            return Splits(*self._read_weights(rows, dtype), None, None, self.loss)
+        if self._has_weights:
+            return Splits(*self._read_weights(rows, dtype), None, None, loss=self.loss)
         if is_traced(self.folds):
             return self._split_traced_ids(rows, dtype)
         ids = (
@@ -106,7 +161,7 @@ class KFold(Criterion):
         test_rows = np.zeros(counted.shape, np.int32)
         test_rows[counted] = np.argsort(ids, kind="stable")
         train = (ids != np.arange(len(counts))[:, None]).astype(dtype)
-        return Splits(train, counted.astype(dtype), test_rows, None, self.loss)
+        return Splits(train, counted.astype(dtype), test_rows, None, loss=self.loss)
 
     def _shuffled_ids(self, inputs: Inputs) -> Any:
         rows, labels = len(inputs.data.x), inputs.t.values
@@ -149,7 +204,7 @@ class KFold(Criterion):
         test = ids[None] == jnp.arange(self.k, dtype=ids.dtype)[:, None]
         # An id outside range(k) would silently never be tested.
         train = jnp.where(test.any(axis=0).all(), (~test).astype(dtype), jnp.nan)
-        return Splits(train, test.astype(dtype), None, None, self.loss)
+        return Splits(train, test.astype(dtype), None, None, loss=self.loss)
 
 
 def _codes(argument: str, labels: Any, rows: int) -> Any:

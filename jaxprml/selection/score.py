@@ -2,22 +2,39 @@
 
 from typing import Any
 
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import compiled
+from jaxprml.arrays import compiled, map_leaves, with_fallback
 from jaxprml.inputs import Data, Inputs
-from jaxprml.models.base import Model
-from jaxprml.models.fitting import raise_if_failed, read_call
+from jaxprml.models.base import Factored, Fit, Model
+from jaxprml.models.fitting import (
+    fit_data,
+    in_dtype,
+    quick_then_careful,
+    raise_if_failed,
+    read_call,
+)
+from jaxprml.pytree import is_traced
 from jaxprml.selection.criteria import Criterion
-from jaxprml.selection.splits import Splits
+from jaxprml.selection.judges import Judge, Verdict
+from jaxprml.solvers.problem import Limits
+from jaxprml.status import Status
 
 
 def score(
-    model: Model, x: Any, t: Any, criterion: Criterion, *, weights: Any = None
-) -> Float[Array, ""]:
+    model: Model,
+    x: Any,
+    t: Any,
+    criterion: Criterion,
+    *,
+    weights: Any = None,
+    per_target: bool = False,
+) -> Float[Array, "*K"]:
     """The `criterion` of `model` on x (N, D) and t: a scalar with exact derivatives.
 
     Lower is better. For held-out rows it is `sum(weights * loss(fit, x, t)) / sum(weights)`.
+    With `per_target=True` there is a score for each column of t, and these add up to the whole.
 
     >>> def error(lam):
     ...     model = jp.Linear(penalty=jp.penalties.Ridge(lam), intercept=False)
@@ -26,18 +43,52 @@ def score(
     [ 1. -1.]
     """
     model, inputs = read_call(model, x, t, weights)
-    value, status = _score(model, inputs.data, bind(criterion, inputs))
-    raise_if_failed(status, model, inputs, "A fit inside score")
-    return value
+    verdict = quick_then_careful(_score, model, inputs.data, bind(criterion, inputs, per_target))
+    if not is_traced(verdict.status):
+        raise_if_failed(np.max(np.asarray(verdict.status)), model, inputs, "A fit inside score")
+    return verdict.score
 
 
-def bind(criterion: Criterion, inputs: Inputs) -> Splits:
+def bind(criterion: Criterion, inputs: Inputs, per_target: bool = False) -> Judge:
     """`criterion`, checked, as arrays that match the data."""
     if not isinstance(criterion, Criterion):
         raise TypeError(f"criterion must be like jp.criteria.KFold(5), not {criterion!r}.")
-    return criterion.bind(inputs)
+    if per_target and inputs.data.t.ndim != 2:
+        raise ValueError(f"per_target needs t of shape (N, K), not {inputs.data.t.shape}.")
+    return criterion.bind(inputs).updated(per_target=bool(per_target))
 
 
 @compiled
-def _score(model: Model, data: Data, splits: Splits) -> tuple[Array, Array]:
-    return splits.score(model, data.without_wild_rows())
+def _score(model: Model, data: Data, judge: Judge, *, careful: bool) -> Verdict:
+    def plain(model: Model, data: Data, judge: Judge) -> Verdict:
+        return judge.score(model, data, None, careful)._replace(warm=None)
+
+    def factored(model: Model, data: Data, judge: Judge) -> Verdict:
+        factors, models = (
+            judge.factor(model, data, often=False),
+            map_leaves(lambda a: a[None], model),
+        )
+        return map_leaves(lambda a: a[0], judge.from_factors(factors, models, data))
+
+    args = model, data.without_wild_rows(), judge
+    if not (judge.per_target and judge.can_factor(model, (), data)):
+        return plain(*args)
+    if not careful:
+        return factored(*args)
+    return with_fallback(factored, plain, lambda v: v.status != Status.CONVERGED.value, *args)
+
+
+def refit(model: Model, inputs: Inputs, factors: Factored | None = None) -> Fit:
+    """The fit of a chosen model to all the rows, from their factors if those resolve it."""
+    model = in_dtype(model, inputs.data.x.dtype)
+    fit = factors and _fit_from(factors, model, inputs.data)
+    if fit is None or int(fit.status) != Status.CONVERGED:
+        fit = fit_data(model, inputs.data, None, Limits(), True)
+    fit = fit.updated(input_names=inputs.x.names)
+    raise_if_failed(fit.status, model, inputs, "The refit at the best point", explain=fit.explain)
+    return fit
+
+
+@compiled
+def _fit_from(factors: Factored, model: Model, data: Data) -> Fit:
+    return factors.fit(model, data.without_wild_rows())

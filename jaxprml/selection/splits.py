@@ -1,20 +1,19 @@
 """Training and test rows as arrays, and a model's pooled loss on them."""
 
-from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import map_in_chunks
+from jaxprml.arrays import map_in_chunks, map_in_turn
 from jaxprml.inputs import Data
-from jaxprml.models.base import Fit, Folds, Model
-from jaxprml.pytree import Record, static
+from jaxprml.models.base import Factored, Fit, Folds, Model, Scores
+from jaxprml.selection.judges import Judge, Verdict
 from jaxprml.solvers.problem import Limits
-from jaxprml.status import Status, first_status, nan_unless
 
 
-class Splits(Record):
+class Splits(Judge):
     """k splits. `train` and `test` multiply the weights of the rows."""
 
     #: `None` trains once, on everything.
@@ -24,49 +23,66 @@ class Splits(Record):
     test_rows: Int[Any, "k n"] | None
     #: Where test rows come from, if not from the training data.
     held_out: Data | None
-    loss: Callable[[Any, Any, Any], Any] | None = static()
 
-    def score(self, model: Model, data: Data) -> tuple[Array, Array]:
-        """The pooled loss, and the worst status of any split."""
-        weights = self.folds(data).weights
+    def score(self, model: Model, data: Data, init: Any = None, careful: bool = True) -> Verdict:
+        def judge(lane: tuple[Array, Any]) -> tuple[Array, Array, Any]:
+            split, start = lane
+            fit = model.fit_arrays(self._training(data, split), start, Limits(careful=careful))
+            return *self.judge(fit, data, split), fit.warm_start()
 
-        def judge(split: Array) -> tuple[Array, Array]:
-            train = data if self.train is None else data.updated(weights=weights[split])
-            return self.judge(model.fit_arrays(train, None, Limits()), data, split)
+        count = len(self.test)
+        cost = self.lane_bytes(model, data) // count
+        sums, statuses, warm = map_in_chunks(judge, (jnp.arange(count), init), cost)
+        return self.pool(data, sums, statuses)._replace(warm=warm)
 
-        lanes = jnp.arange(len(weights))
-        return self.pool(data, *map_in_chunks(judge, lanes, model.footprint(data)[0]))
+    def lane_bytes(self, model: Model, data: Data) -> int:
+        tested = model.footprint(self.held_out)[0] if self.held_out else 0
+        return (model.footprint(data)[0] + tested) * len(self.test)
+
+    @property
+    def fits_once(self) -> bool:
+        return self.train is None
+
+    @property
+    def reads_rows(self) -> bool:
+        return self.held_out is None
+
+    def factor(self, model: Model, data: Data, often: bool) -> Factored:
+        def factor(split: Array) -> Factored:
+            return model.factored(self._training(data, split), self._testing(data, split), often)
+
+        splits = jnp.arange(len(self.test))
+        return factor(splits[0]) if self.fits_once else map_in_turn(factor, splits)
+
+    def _by_target(self, factors: Factored, models: Model, data: Data) -> Scores:
+        folds = jax.tree.map(lambda a: a[None], factors) if self.fits_once else factors
+        totals, resolved = map_in_turn(lambda fold: fold.test_errors(models), folds)
+        return jnp.sum(totals, axis=0) / jnp.sum(self._test_weights(data)), resolved.all(axis=0)
 
     def folds(self, data: Data) -> Folds:
         """The training rows of each split."""
         weights = data.frequencies[None]
         parts = None if self.test_rows is None else (self.test_rows, self._test_weights(data))
-        return Folds(weights if self.train is None else weights * self.train, parts)
+        weights = weights if self.train is None else weights * self.train
+        return Folds(weights, parts, self.test.shape[1])
 
     def judge(self, fit: Fit, data: Data, split: Array) -> tuple[Array, Array]:
         """A fit's weighted sum of losses over one split's test rows, and its status."""
+        test = self._testing(data, split)
+        return self.total_loss(fit, test.x, test.t, test.frequencies), fit.status
+
+    def pool(self, data: Data, sums: Array, statuses: Array) -> Verdict:
+        """The verdict, from `judge`'s results with the splits on the first axis."""
+        mean = jnp.sum(sums, axis=0) / jnp.sum(self._test_weights(data))
+        return Verdict.of(mean, jnp.max(statuses, axis=0))
+
+    def _training(self, data: Data, split: Array) -> Data:
+        return data if self.train is None else data.updated(weights=self.folds(data).weights[split])
+
+    def _testing(self, data: Data, split: Array) -> Data:
         source = self.held_out or data
         rows = slice(None) if self.test_rows is None else self.test_rows[split]
-        x, t, weights = source.x[rows], source.t[rows], self._test_weights(data)[split]
-        losses = jnp.asarray((self.loss or fit.placed_model.row_losses)(fit, x, t), x.dtype)
-        if losses.shape not in (t.shape[:1], t.shape):
-            raise ValueError(
-                f"loss(fit, x, t) must give a value per row, of shape {t.shape[:1]}, but it gave "
-                f"shape {losses.shape}. Leave out the mean: the criterion takes it."
-            )
-        losses = losses.reshape(len(t), -1).sum(axis=1)
-        return weights @ jnp.where((weights == 0) & ~jnp.isfinite(losses), 0, losses), fit.status
-
-    def pool(self, data: Data, sums: Array, statuses: Array) -> tuple[Array, Array]:
-        """The score and the status, from `judge`'s results with the splits on the first axis."""
-        score, worst = (
-            jnp.sum(sums, axis=0) / jnp.sum(self._test_weights(data)),
-            jnp.max(statuses, 0),
-        )
-        status = first_status(
-            (worst != Status.CONVERGED.value, worst), (jnp.isnan(score), Status.INVALID_INPUT)
-        )
-        return nan_unless(status == Status.CONVERGED.value, score), status
+        return Data(source.x[rows], source.t[rows], self._test_weights(data)[split])
 
     def _test_weights(self, data: Data) -> Float[Array, "k n"]:
         if self.held_out is not None or data.weights is None:

@@ -1,9 +1,7 @@
 """`jp.sweep`: a model at every point of a grid, and the best of them."""
 
-import collections
 import itertools
 import math
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,25 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
-from tqdm import tqdm
 
-from jaxprml.inputs import Inputs
-from jaxprml.models.base import Fit, Model
-from jaxprml.models.fitting import fit_data, in_dtype, raise_if_failed, read_call
+from jaxprml.arrays import compiled, shortcut
+from jaxprml.inputs import Data, Inputs
+from jaxprml.models.base import Factored, Fit, Model, classes_of
+from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
 from jaxprml.pytree import Record, is_traced, replace, static
 from jaxprml.selection.axes import Axis, read_axes
 from jaxprml.selection.criteria import Criterion
 from jaxprml.selection.evaluate import Job, evaluate_grid
 from jaxprml.selection.fit_grid import FitGrid, merge_axes
-from jaxprml.selection.score import bind
-from jaxprml.solvers.problem import Limits
-from jaxprml.status import Status
+from jaxprml.selection.judges import Judge
+from jaxprml.selection.progress import failure_notes, progress
+from jaxprml.selection.score import bind, refit
 
 
 class Sweep(Record):
     """A grid's `status`, `scores` and `fits`, with axes in the order of `over`, and its best point.
 
-    `fits` and `best_fit` are fitted on all the data.
+    `fits` and `best_fit` are fitted on all the data. With `per_target=True`, `status`, `scores`
+    and `best_score` have a last axis for the targets.
     """
 
     status: Int[Array, "*grid"]
@@ -61,6 +60,7 @@ def sweep(
     criterion: Criterion | None = None,
     weights: Any = None,
     keep_fits: bool | None = None,
+    per_target: bool = False,
 ) -> Sweep:
     """Fit `model`, or score it, at every combination of the values in `over`.
 
@@ -69,6 +69,7 @@ def sweep(
             Numbers share one compiled program. Static fields and whole parts are looped over.
         criterion: from `jp.criteria`. Without one there are no scores and no best point.
         keep_fits: whether to keep `fits`. By default, only without a criterion.
+        per_target: whether each column of t gets its own best point.
 
     The best point is chosen among those that converged. One warning tells of the others, and of
     a best point on the grid's edge. If every point fails, the error is raised.
@@ -81,31 +82,43 @@ def sweep(
     """
     model, inputs = read_call(model, x, t, weights)
     axes = read_axes(model, over, inputs.data.x.dtype)
-    splits = None if criterion is None else bind(criterion, inputs)
-    job = Job(model, inputs.data, splits, splits is None if keep_fits is None else bool(keep_fits))
-    result = _evaluate(job, axes, inputs)
-    if not is_traced(result.status) and not np.any(np.asarray(result.status) == Status.CONVERGED):
-        raise_if_failed(np.max(np.asarray(result.status)), model, inputs, "Every fit of the sweep")
-    notes = _failure_notes(result.status)
-    if result.scores is not None:
-        result, edges = _with_best(result, model, inputs, axes)
+    judge = None if criterion is None else bind(criterion, inputs, per_target)
+    if per_target:
+        _require_separable(model, axes, judge)
+    job = Job(model, inputs.data, judge, judge is None if keep_fits is None else bool(keep_fits))
+    result, factors = _evaluate(job, axes, inputs)
+    if not is_traced(result.status):
+        status = np.asarray(result.status).reshape(-1, *result.status.shape[len(axes) :])
+        if status.all(axis=0).any():
+            raise_if_failed(status.max(), model, inputs, "Every fit of the sweep")
+    notes = failure_notes(result.status, "points")
+    if judge is not None:
+        result, edges = _with_best(result, job, inputs, axes, factors)
         notes += edges
     if notes:
         warnings.warn(" ".join(notes), stacklevel=2)
     return result if job.keep_fits else result.updated(fits=None)
 
 
-def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> Sweep:
+def _require_separable(model: Model, axes: list[Axis], judge: Judge | None) -> None:
+    if judge is None:
+        raise ValueError("per_target needs a criterion, to choose each target's best point.")
+    for axis in axes:
+        model.per_target(axis.path, np.zeros(1))  # type: ignore[arg-type]
+        if axis.looped:
+            raise ValueError(f"With per_target, the values of {axis.path} must be numbers.")
+
+
+def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> tuple[Sweep, Factored | None]:
     shape = tuple(len(axis.values) for axis in axes)
     looped = tuple(i for i, axis in enumerate(axes) if axis.looped)
     numbers = {axis.path: axis.values for axis in axes if not axis.looped}
-    hidden = False if "ipykernel" in sys.modules else None  # None: unless stderr is a terminal.
     parts = []
-    with tqdm(total=math.prod(shape), delay=2, leave=False, disable=hidden) as bar:
+    with progress(math.prod(shape), " points") as advance:
         for choice in itertools.product(*(axes[i].values for i in looped)):
             changes = {axes[i].path: value for i, value in zip(looped, choice, strict=True)}
-            model = in_dtype(replace(job.model, changes), job.data.x.dtype)
-            parts.append(evaluate_grid(job.updated(model=model), numbers, bar.update))
+            model = _changed(job.model, changes, inputs)
+            parts.append(evaluate_grid(job.updated(model=model), numbers, advance))
 
     status, scores = jax.tree.map(
         lambda *a: merge_axes(list(a), shape, looped), *(p[:2] for p in parts)
@@ -114,45 +127,73 @@ def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> Sweep:
     if all(part.fits for part in parts):
         batches = tuple(part.fits.updated(input_names=inputs.x.names) for part in parts)  # type: ignore[union-attr]
         fits = FitGrid(batches, shape, looped) if looped else batches[0]
-    return jax.device_put(Sweep(status, scores, fits))  # type: ignore[no-any-return]
+    return jax.device_put(Sweep(status, scores, fits)), None if looped else parts[0].factors
+
+
+def _changed(model: Model, changes: Mapping[str, Any], inputs: Inputs) -> Model:
+    """`replace`, for a model that has been read. A new likelihood needs the classes too."""
+    model = replace(model, changes)
+    if inputs.classes and any(path.split(".")[-1] in ("likelihood", "classes") for path in changes):
+        model = model.with_classes(inputs.classes.labels_at(np.arange(len(inputs.classes))))
+    if classes_of(model) != inputs.classes:
+        raise ValueError("The points of a sweep must share their classes, or all have none.")
+    return in_dtype(model, inputs.data.x.dtype)
 
 
 def _with_best(
-    result: Sweep, model: Model, inputs: Inputs, axes: list[Axis]
+    result: Sweep, job: Job, inputs: Inputs, axes: list[Axis], factors: Factored | None
 ) -> tuple[Sweep, list[str]]:
     """The result with its best point, and a note for each axis whose edge that lies on."""
     assert result.scores is not None
-    scores = lax.stop_gradient(result.scores) if is_traced(result.scores) else result.scores
-    traced = is_traced(scores)
-    xp: Any = jnp if traced else np
-    scores = xp.asarray(scores)
-    # A failed point's score is NaN, which argmin would pick. Rank those after infinity.
-    ranked = xp.where(xp.isnan(scores), np.inf, xp.minimum(scores, np.finfo(scores.dtype).max))
-    best = xp.unravel_index(xp.argmin(ranked), scores.shape)
-    chosen = list(zip(axes, best, strict=True))
-    score = result.scores[best] if is_traced(result.scores) else jax.device_put(scores[best])
+    assert job.judge is not None
+    best, score = _least(result.scores, len(axes))
+    chosen, traced = list(zip(axes, best, strict=True)), is_traced(score)
     numbers = {axis.path: axis.at(i) for axis, i in chosen if traced or not axis.looped}
     choices = tuple((axis.path, axis.at(i)) for axis, i in chosen if axis.path not in numbers)
-    result = result.updated(best_score=score, _best_numbers=numbers, _best_choices=choices)
+    if job.judge.per_target:
+        by_target = {
+            p: (jnp if is_traced(v) else np).moveaxis(v, 0, -1) for p, v in numbers.items()
+        }
+        numbers = {path: job.model.per_target(path, values) for path, values in by_target.items()}
+    result = result.updated(_best_numbers=numbers, _best_choices=choices)
     if traced and any(axis.looped for axis in axes):
-        return result, []  # The shape of the best fit is not known until the program runs.
+        # The shape of the best fit is not known until the program runs.
+        return result.updated(best_score=result.scores[best]), []
 
-    if result.fits is not None and not is_traced(result):
+    model = _changed(job.model, numbers | dict(choices), inputs)
+    if is_traced(result.scores):  # Only the best point is differentiated, so no other can fail it.
+        score = _scored_as(score, model, job.data, job.judge)
+    if result.fits is not None and not is_traced(result) and not job.judge.per_target:
         fit = result.fits[tuple(map(int, best))]
     else:
-        best_model = in_dtype(replace(model, numbers | dict(choices)), inputs.data.x.dtype)
-        fit = fit_data(best_model, inputs.data, None, Limits(), True)
-        raise_if_failed(fit.status, best_model, inputs, "The refit at the sweep's best point")
-    edges = [] if traced else [axis.path for axis, i in chosen if axis.ends_at(i)]
+        fit = refit(model, inputs, factors)
+    edges = [axis.path for axis, i in chosen if not traced and axis.ends_at(i)]
     notes = [f"The best {path} is on the edge of the grid: extend the grid." for path in edges]
-    return result.updated(best_fit=fit.updated(input_names=inputs.x.names)), notes
+    return result.updated(best_score=jax.device_put(score), best_fit=fit), notes
 
 
-def _failure_notes(status: Array) -> list[str]:
-    if is_traced(status):
-        return []
-    codes = np.ravel(np.asarray(status))
-    counts = collections.Counter(codes[codes != Status.CONVERGED].tolist())
-    causes = ", ".join(f"{count} {Status(code).name}" for code, count in counts.items())
-    summary = f"{counts.total()} of {codes.size} points failed ({causes}), and hold NaN."
-    return [summary] if counts else []
+def _least(scores: Array, rank: int) -> tuple[tuple[Any, ...], Any]:
+    """The place of the least score on the grid's `rank` axes, and that score as a constant."""
+    scores = lax.stop_gradient(scores) if is_traced(scores) else scores
+    xp: Any = jnp if is_traced(scores) else np
+    flat = xp.asarray(scores).reshape(-1, *scores.shape[rank:])
+    # A failed point's score is NaN, which argmin would pick. Rank those after infinity.
+    best = xp.argmin(
+        xp.where(xp.isnan(flat), np.inf, xp.minimum(flat, np.finfo(flat.dtype).max)), 0
+    )
+    least = xp.take_along_axis(flat, xp.asarray(best)[None], axis=0)[0]
+    if xp is np and np.any(least == np.inf):
+        raise ValueError(
+            "Every score is infinite, so none is best. A held-out row has probability 0, as it "
+            "does if its class is absent from the training rows. Merge or drop rare classes."
+        )
+    return xp.unravel_index(best, scores.shape[:rank]), least
+
+
+@compiled
+def _scored_as(score: Array, model: Model, data: Data, judge: Judge) -> Array:
+    return shortcut(_score, score, model, data, judge)  # type: ignore[no-any-return]
+
+
+def _score(model: Model, data: Data, judge: Judge) -> Array:
+    return judge.score(model, data.without_wild_rows()).score

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import dot, epsilon, ratio
+from jaxprml.arrays import dot, epsilon, ratio, when
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
-from jaxprml.solvers.factor import Factor, Matrix, factorise
+from jaxprml.solvers.factor import Factor, Matrix, factorise, with_blind_directions
 from jaxprml.solvers.problem import Problem
 from jaxprml.status import nan_unless
 
@@ -21,7 +21,7 @@ def has_dual(problem: Problem) -> bool:
     """Whether the problem is wide, and its solution lies in the span of its rows."""
     rows, columns = problem.design.shape
     ridge = problem.penalty is None or problem.penalty.quadratic
-    return columns > rows + problem.free and ridge and problem.transform is None
+    return columns > rows + problem.free and ridge and problem.is_plain
 
 
 def factoriser(problem: Problem, careful: bool) -> Callable[[Array, Array], Curvature]:
@@ -37,19 +37,17 @@ def primal_factor(
 ) -> Factor:
     """Factor Φᵀ diag(curvatures) Φ + the penalty's Hessian. `gram` is the first term, if known."""
     design = problem.design
-
-    def penalty_hessian(move: Callable[[Array], Array]) -> Any:
-        if problem.penalty is None:
-            return 0
-        return jax.hessian(lambda v: problem.penalty_value(u + move(v)))(problem.zeros())
-
-    return factorise(
-        (design.gram(curvatures) if gram is None else gram) + penalty_hessian(lambda v: v),
-        lambda frame: design.gram(curvatures, frame) + penalty_hessian(lambda v: frame @ v),
+    gram = design.gram(curvatures) if gram is None else gram
+    factor = factorise(
+        gram + problem.penalty_hessian(u),
+        lambda frame: design.gram(curvatures, frame) + problem.penalty_hessian(u, frame),
         careful,
         design.levels(curvatures),
         problem.penalised,
     )
+    if problem.penalty is None or problem.prior is not None or not careful:
+        return factor
+    return with_blind_directions(factor, gram, lambda frame: design.gram(curvatures, frame))
 
 
 class RowSpan(Record):
@@ -67,6 +65,8 @@ class RowSpan(Record):
     uniform: Array
     #: Removes the direction of a free intercept, which the penalty does not see.
     projection: Float[Array, "N N"]
+    #: How many combinations of the columns with a `lam` of 0 vanish on every row.
+    nullity: Array
 
     @classmethod
     def of(cls, problem: Problem, careful: bool) -> "RowSpan":
@@ -76,8 +76,10 @@ class RowSpan(Record):
         lam = jax.grad(problem.penalty_value)(problem.zeros() + 1)[free:]
         strength = jnp.max(lam)
         # Unpenalised columns borrow a penalty too small to slow the refinement that corrects it.
+        # They all borrow the same, so that the refinement ends at the least norm.
         least = jnp.min(jnp.where(lam > 0, lam / squares, jnp.inf), initial=1)
-        relative = ratio(jnp.where(lam > 0, lam, epsilon(lam) ** 0.5 * least * squares), strength)
+        least *= jnp.min(jnp.where((lam == 0) & (squares > 0), squares, jnp.max(squares)))
+        relative = ratio(jnp.where(lam > 0, lam, epsilon(lam) ** 0.5 * least), strength)
         stretch = jnp.where(relative > 0, relative, 1) ** -0.5
         if free:
             typical = jnp.sqrt(squares @ stretch**2 / len(matrix))
@@ -94,7 +96,15 @@ class RowSpan(Record):
         intercept = free * stretch[0] * matrix[:, 0] @ kernel.whitener
         projection = jnp.eye(len(matrix), dtype=lam.dtype)
         projection -= ratio(jnp.outer(intercept, intercept), intercept @ intercept)
-        return cls(matrix, stretch, kernel, strength, jnp.min(lam) == strength, projection)
+
+        def count_null(whitener: Matrix) -> Array:
+            # Such columns dominate the span, so their leverages add up to their rank.
+            leverages = jnp.sum((projection @ whitener.T @ matrix) ** 2, axis=0) * stretch**2
+            return jnp.sum(jnp.where(lam == 0, 1 - leverages[free:], 0)).round().astype(jnp.int32)
+
+        uniform = jnp.min(lam) == strength
+        nullity = when(~uniform & jnp.any(lam == 0), count_null, kernel.whitener, jnp.int32(0))
+        return cls(matrix, stretch, kernel, strength, uniform, projection, nullity)
 
     def factor(self, curvatures: Float[Array, " N"], careful: bool) -> "DualFactor":
         """The factored Hessian, given each row's weighted curvature."""
@@ -151,10 +161,15 @@ class DualFactor(Record):
         within = span.expand(self.inner.solve_null(span.reduce(r)))
         return within + jnp.where(self._flat, span.beyond(r), 0)
 
+    def denoise(self, gradient: Float[Array, " P"]) -> Float[Array, " P"]:
+        """The gradient as it is: `_flat` keeps its rounding from being magnified."""
+        return gradient
+
     @property
     def rank(self) -> Array:
         """The number of directions that the objective determines."""
-        return jnp.where(self.span.strength > 0, jnp.int32(len(self.norms)), self.inner.rank)
+        penalised = jnp.int32(len(self.norms)) - self.span.nullity
+        return jnp.where(self.span.strength > 0, penalised, self.inner.rank)
 
     @property
     def resolved(self) -> Array:

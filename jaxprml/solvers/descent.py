@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import dot, epsilon, ratio
+from jaxprml.arrays import epsilon, ratio, when
 from jaxprml.solvers.problem import RUNNING, Expansion, Limits, Problem, Solution
 from jaxprml.status import Status, first_status
 
 MAX_STEPS = 200
 # Newton converges in a few steps once the objective is flat, unless the optimum is at infinity.
-_FLAT_STEPS = 15
+# Then it still falls, or is level, this many steps further on.
+_FLAT_STEPS, _FAR = 4, 100
 
 
 class Step(NamedTuple):
@@ -64,14 +65,17 @@ def descend(
         converged = (size <= goal) | (stalled & (size <= slack))
         converged &= step.settled | (tol > eps**0.25)
         first_size = jnp.where(state.size == jnp.inf, size, state.first_size)
-        flat_steps = jnp.where(size <= eps**0.25 * first_size, state.flat_steps + 1, 0)
-        may_run_away = problem.penalty is None and not problem.is_quadratic
+        # A penalty that still grows along the step will put an end to the run.
+        charge, then = problem.penalty_value(u), problem.penalty_value(u + step.direction)
+        flat = (size <= eps**0.25 * first_size) & (jnp.abs(then - charge) <= eps**0.25 * charge)
+        flat_steps = jnp.where(flat, state.flat_steps + 1, 0)
+        endless = not problem.likelihood.quadratic and _runs_away(problem, u, step, flat_steps)
         status = first_status(
             (step.status != Status.CONVERGED.value, step.status),
             (~jnp.isfinite(size + point.loss), Status.DIVERGED),
             (converged, Status.CONVERGED),
             (stalled & (steps > 3) & problem.is_quadratic, Status.ILL_CONDITIONED),
-            (may_run_away & (flat_steps > _FLAT_STEPS) & ~stalled, Status.NO_OPTIMUM),
+            (endless, Status.NO_OPTIMUM),
             (steps >= max_steps, Status.MAX_STEPS),
             otherwise=RUNNING,
         )
@@ -96,21 +100,22 @@ def descend(
     return state.solution, state.extra
 
 
+def _runs_away(problem: Problem, u: Array, step: Step, flat_steps: Array) -> Array:
+    def is_level(u: Array) -> Array:
+        far = u + _FAR * step.direction
+        return jax.jvp(problem.objective, (far,), (step.direction,))[1] <= step.size**2 / 2  # type: ignore[no-any-return]
+
+    return when(flat_steps > _FLAT_STEPS, is_level, u, jnp.asarray(False))
+
+
 def _step_length(problem: Problem, u: Array, point: Expansion, step: Step, search: Array) -> Array:
     """Backtrack from a full step until the objective falls."""
-
-    def objective(u: Array) -> Array:
-        def loss(block: Array, weights: Array, t: Array) -> Array:
-            return weights @ problem.row_loss(jnp.where(weights > 0, dot(block, u), 0), t)
-
-        return problem.design.sum_rows(loss, problem.weights, problem.t) + problem.penalty_value(u)  # type: ignore[no-any-return]
-
     penalty = problem.penalty_value(u)
     start, blur = point.loss + penalty, epsilon(u) ** 0.5 * (point.absolute_loss + penalty)
 
     def shorten(state: tuple[Array, Array]) -> tuple[Array, Array]:
         length = state[0] / 4
-        value, slope = jax.jvp(objective, (u + length * step.direction,), (step.direction,))
+        value, slope = jax.jvp(problem.objective, (u + length * step.direction,), (step.direction,))
         falls = value <= start - 1e-4 * length * step.size**2
         # Near the optimum rounding hides the fall, but the slope still shows it (Hager and Zhang).
         levels_out = (value <= start + blur) & (slope <= 0.8 * step.size**2)

@@ -69,9 +69,9 @@ class Design(Record):
         # Reverse mode would add each block's cotangent to a whole matrix.
         return shortcut(_whole_product, value, self, u)  # type: ignore[no-any-return]
 
-    def _blocks(self, count: int, least_rows: int = 8) -> tuple[int, int]:
+    def _blocks(self, count: int, least_rows: int = 8, width: int = 1) -> tuple[int, int]:
         """How many blocks `count` rows make, and of how many rows."""
-        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // max(1, self.shape[1])))
+        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // max(1, width, self.shape[1])))
         size = _STRIPS * -(-count // (max(1, blocks) * _STRIPS))
         return (-(-count // size), size) if blocks > 4 else (1, count)
 
@@ -87,9 +87,13 @@ class Design(Record):
         *columns: Float[Array, " n"],
         rows: Int[Array, " n"] | None = None,
         least_rows: int = 8,
+        width: int = 1,
     ) -> Any:
-        """Sum `term(block, weights, *columns)` over blocks. Rows of weight 0 must add nothing."""
-        count, (blocks, size) = len(weights), self._blocks(len(weights), least_rows)
+        """Sum `term(block, weights, *columns)` over blocks. Rows of weight 0 must add nothing.
+
+        `width` is how many numbers the term holds for each row, if more than the design does.
+        """
+        count, (blocks, size) = len(weights), self._blocks(len(weights), least_rows, width)
         if blocks == 1:
             return term(self.matrix(slice(None) if rows is None else rows), weights, *columns)
 
@@ -113,10 +117,10 @@ class Design(Record):
     def gram_and_cross(
         self,
         weights: Float[Array, " n"],
-        t: Float[Array, " n"],
+        t: Float[Array, "n *K"],
         frame: Float[Array, "P P"] | None = None,
         rows: Int[Array, " n"] | None = None,
-    ) -> tuple[Float[Array, "P P"], Float[Array, " P"]]:
+    ) -> tuple[Float[Array, "P P"], Float[Array, "P *K"]]:
         """`gram`, and Aᵀ diag(weights) t from the same pass."""
         # XLA has no symmetric product, so panels skip most of what lies above the diagonal.
         size = self.shape[1]
@@ -135,7 +139,7 @@ class Design(Record):
             left = right.mT * weights.reshape(len(right), 1, -1)
             bounds = itertools.pairwise([*edges, size])
             panels = [jnp.sum(left[:, a:b] @ right[..., :b], axis=0) for a, b in bounds]
-            return panels, dot(weights * t, block)
+            return panels, dot(t.T * weights.reshape((1,) * (t.ndim - 1) + (-1,)), block).T
 
         panels, cross = self.sum_rows(
             products, weights, t, rows=rows, least_rows=_GRAM_ROWS * (1 + (size <= 256))

@@ -34,6 +34,8 @@ class Factor(Record):
     resolved: Bool[Array, ""]
     #: 1, except along a ridge path, whose penalties share one whitener.
     shrink: Any = 1.0
+    #: Directions that a weak penalty sees but the design does not, orthonormal in `norms`.
+    blind: Matrix | None = None
 
     def solve(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """H⁺ r."""
@@ -42,6 +44,17 @@ class Factor(Record):
     def solve_null(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """The inverse of the metric within the null space, times r."""
         return dot(self.null, dot(r, self.null))
+
+    def denoise(self, gradient: Float[Array, " P"]) -> Float[Array, " P"]:
+        """The loss's gradient without its rounding along `blind`, which H⁺ would magnify."""
+        if self.blind is None:
+            return gradient
+        return gradient - self.norms**2 * dot(self.blind, dot(gradient, self.blind))
+
+    @property
+    def is_well_conditioned(self) -> Array:
+        """Whether Cholesky's factor of H keeps half the digits."""
+        return self.condition**2 <= 4 / epsilon(self.norms) ** 0.5  # type: ignore[no-any-return]
 
     @property
     def condition(self) -> Array:
@@ -75,11 +88,24 @@ def factorise(
     plain = Factor(
         lower.T, whitener, jnp.zeros_like(matrix), norms, jnp.int32(size), jnp.asarray(True)
     )
-    trusted = plain.condition**2 <= 4 / epsilon(matrix) ** 0.5
+    trusted = plain.is_well_conditioned
     if not careful:
         return plain.updated(resolved=trusted)
     doubtful = ~trusted & jnp.isfinite(norms).all()
     return when(doubtful, lambda norms: _reveal_rank(matrix, norms, measure, metric), norms, plain)
+
+
+def with_blind_directions(
+    factor: Factor, gram: Matrix, measure: Callable[[Matrix], Matrix]
+) -> Factor:
+    """The factor of `gram` plus a penalty, with the null space of `gram` if that could matter."""
+
+    def null_space(norms: Array) -> Matrix:
+        alone = _reveal_rank(gram, norms, measure, lambda columns: norms[:, None] * columns)
+        return jnp.where(alone.resolved, alone.null, 0)
+
+    doubtful = ~factor.is_well_conditioned & jnp.isfinite(factor.condition)
+    return factor.updated(blind=when(doubtful, null_space, factor.norms, jnp.zeros_like(gram)))
 
 
 def _reveal_rank(

@@ -9,7 +9,8 @@ from jaxtyping import Array
 
 from jaxprml.arrays import epsilon, map_leaves, ratio
 from jaxprml.penalties import Penalty
-from jaxprml.solvers import homotopy, working_set
+from jaxprml.solvers import cyclic, homotopy, working_set
+from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.descent import Step, descend
 from jaxprml.solvers.implicit import Inverse, stationary
 from jaxprml.solvers.lanes import in_chunks
@@ -41,14 +42,18 @@ def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     else:
         solution = in_chunks(minimise, fixed, init, limits)
     u = solution.u
-    free = _unpinned(fixed, u)
-    return solution._replace(
-        u=stationary(_on_support, _invert, u, (problem, free), (fixed, u, free))
-    )
+    moving = unpinned(fixed, u)
+    if isinstance(problem, CoupledProblem):
+        u = stationary(_on_support, cyclic.invert, u, (problem, moving), (fixed, u, moving))
+        return solution._replace(u=cyclic.cheapest_shift(problem, u))
+    u = stationary(_on_support, _invert, u, (problem, moving), (fixed, u, moving))
+    return solution._replace(u=u)
 
 
 def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     """One working-set solve if the likelihood is quadratic, else one per Newton step."""
+    if isinstance(problem, CoupledProblem):
+        return cyclic.minimise(problem, init, limits)
     penalty, free = _penalty(problem), problem.free
 
     def minimise_model(model: LeastSquares, u: Array | None, limits: Limits) -> Outcome:
@@ -99,36 +104,51 @@ def _penalty(problem: Problem) -> Penalty:
     return problem.penalty
 
 
-def _unpinned(problem: Problem, u: Array) -> Array:
-    """Which coefficients can move: those off zero, and those that no kink holds there."""
-    coef = u[problem.free :]
-    nudge = next_to_zero(coef)
-    squares = LeastSquares.around(problem, u, 1.0, 1.0).squares
-    loose = _penalty(problem).prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
-    return (coef != 0) | (loose & (squares > 0))  # type: ignore[no-any-return]
+def unpinned(problem: Problem, u: Array) -> Array:
+    """Which coordinates can move: those off zero, and those that no kink holds there."""
+
+    def can_move(penalty: Penalty, coef: Array, squares: Array) -> Array:
+        nudge = next_to_zero(coef)
+        loose = penalty.prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
+        return (coef != 0) | (loose & (squares > 0))  # type: ignore[no-any-return]
+
+    coef = problem.table(u)[problem.free :]
+    if isinstance(problem, CoupledProblem):
+        squares = problem.table(problem.squares(u))[problem.free :]
+        moving = problem.by_output(can_move, coef, squares).ravel()
+    else:
+        moving = can_move(
+            _penalty(problem), coef, LeastSquares.around(problem, u, 1.0, 1.0).squares
+        )
+    return jnp.pad(moving, (len(u) - len(moving), 0), constant_values=True)
 
 
-def _off_kink(coef: Array, free: Array) -> Array:
+def off_kink(coef: Array, free: Array) -> Array:
     """`coef`, moved to where the penalty's derivatives are finite."""
     shift = jnp.where(free, jnp.where(coef == 0, next_to_zero(coef), 0), 1)
+    return _masked(coef, free) + shift
+
+
+def _masked(values: Array, keep: Array) -> Array:
     # A product, because `where` would stop the NaN of a failed fit on its way back to lam.
-    return coef * free.astype(coef.dtype) + shift
+    # XLA turns a product with a converted boolean into a `where`, unless the barrier hides it.
+    return values * lax.optimization_barrier(keep.astype(values.dtype))  # type: ignore[no-any-return]
 
 
 def _on_support(u: Array, args: tuple[Problem, Array]) -> Array:
     """The objective as a smooth function of the coefficients that can move."""
-    problem, free = args
-    moving = u * jnp.pad(free, (problem.free, 0), constant_values=True).astype(u.dtype)
-    return problem.loss(moving) + _penalty(problem).value(_off_kink(u[problem.free :], free))
+    problem, moving = args
+    return problem.loss(_masked(u, moving)) + problem.penalty_value(off_kink(u, moving))
 
 
 def _invert(state: Any) -> Inverse:
-    problem, u, free = state
+    problem, u, moving = state
     penalty, first = _penalty(problem), problem.free
+    free = moving[first:]
     reference = 0 if problem.likelihood.quadratic else problem.expand(u).reference
     model = LeastSquares.around(problem, u, 1e3 * epsilon(u), reference)
     support = Support.of(free)
-    curvature = penalty_derivatives(penalty, _off_kink(u[first:], free))[1]
+    curvature = penalty_derivatives(penalty, off_kink(u[first:], free))[1]
     diagonal = curvature + least_damping(u) * model.squares
 
     def inverse(r: Array) -> tuple[Array, Array]:
@@ -141,7 +161,7 @@ def _invert(state: Any) -> Inverse:
         sizes = _sizes(model, penalty)
         step = at_size(sizes, support, solve_support, jnp.zeros_like(pull))
         if first:
-            step = jnp.append(r[0] / model.mass - model.means @ step, step)
+            step = jnp.append(ratio(r[0], model.mass) - model.means @ step, step)
         return step, jnp.abs(r @ step)
 
     return inverse

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import dot, epsilon, ratio
+from jaxprml.arrays import dot, epsilon, ratio, square_root
 from jaxprml.pytree import Record
 from jaxprml.solvers.problem import Problem
 
@@ -23,16 +23,22 @@ class LeastSquares(Record):
     level: Array
     means: Float[Array, " M"]
     mass: Array
+    #: The square root of each row's weighted curvature.
+    roots: Float[Array, " N"]
     #: columns @ columnsᵀ, where many solves will share it.
     gram: Float[Array, "M M"] | None = None
 
     @classmethod
     def around(cls, problem: Problem, u: Array, damping: Any = 0, reference: Any = 0) -> Any:
         """The second-order model of the problem's loss at u. A quadratic loss is its own."""
-        target, curvatures = problem.working_response(u, damping, reference)
+        return cls.of(problem, *problem.working_response(u, damping, reference))
+
+    @classmethod
+    def of(cls, problem: Problem, target: Array, curvatures: Array) -> "LeastSquares":
+        """The model with each row's best output at `target`, and these curvatures about it."""
         design, weights = problem.design, problem.weights * curvatures
         constant = design.first_column() if problem.free else jnp.zeros_like(weights)
-        mass, root = weights @ constant**2, jnp.sqrt(weights)
+        mass, root = weights @ constant**2, square_root(weights)
         share = ratio(weights * constant, mass)
         level = share @ target
         means = design.sum_rows(lambda block, share: dot(share, block), share)[problem.free :]
@@ -43,7 +49,7 @@ class LeastSquares(Record):
         squares = jnp.sum(columns**2, axis=1)
         levels = problem.design.levels(weights)[problem.free :] + jnp.abs(means) * jnp.sqrt(mass)
         squares = jnp.where(squares > (8 * epsilon(squares) * levels) ** 2, squares, 0)
-        return cls(columns, response, squares, jnp.linalg.norm(response), level, means, mass)
+        return cls(columns, response, squares, jnp.linalg.norm(response), level, means, mass, root)
 
     def with_intercept(self, coef: Float[Array, " M"], free: int) -> Float[Array, " P"]:
         """The problem's coordinates u for these coefficients."""

@@ -1,10 +1,14 @@
 """Newton's method for smooth objectives. A quadratic one needs a single step."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxprml.arrays import epsilon, ratio
+from jaxprml.solvers.conjugate import Iterative
+from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import Curvature, factoriser, has_dual, primal_factor
 from jaxprml.solvers.descent import Step, descend
 from jaxprml.solvers.factor import Factor
@@ -15,6 +19,8 @@ from jaxprml.status import Status, first_status
 
 def minimise(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curvature]:
     """The minimiser of least norm, and the factored Hessian there. Iteration starts from u."""
+    if isinstance(problem, CoupledProblem):
+        return _minimise_coupled(problem, u, limits)
     if problem.is_quadratic and not has_dual(problem):
         return minimise_quadratic(problem, Moments.of(problem), limits)
     factor_at = factoriser(problem, limits.careful)
@@ -29,6 +35,26 @@ def minimise(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curv
 
     solution, factor = descend(problem, Solution.start(u), limits, propose)
     return solution._replace(rank=factor.rank), factor
+
+
+def _minimise_coupled(problem: CoupledProblem, u: Array, limits: Limits) -> tuple[Solution, Any]:
+    factor_at = factoriser(problem.for_one_output(), limits.careful)
+
+    def propose(u: Array, point: Expansion, damping: Array) -> Step:
+        stiffness, table = damping * point.reference, problem.table(u)
+        f = jnp.where((problem.weights > 0)[:, None], problem.design.times(table), 0)
+        curvatures = problem.typical_curvatures(f, problem.t) + stiffness
+        factor = Iterative(
+            problem, u, factor_at(table[:, 0], problem.weights * curvatures), stiffness
+        )
+        # Far from the optimum, an exact step would be wasted.
+        gradient = point.gradient + jax.grad(problem.penalty_value)(u)
+        distance = ratio(jnp.sqrt(jnp.abs(gradient @ factor.precondition(gradient))), point.scale)
+        factor = factor.updated(accuracy=jnp.clip(jnp.sqrt(distance), 1e-3, 0.1))
+        return _step(problem, factor, u, point)._replace(extra=factor.shared)
+
+    solution, shared = descend(problem, Solution.start(problem.project(u)), limits, propose)
+    return solution._replace(rank=shared.rank), Iterative(problem, solution.u, shared)
 
 
 def minimise_quadratic(
@@ -62,8 +88,8 @@ def _refine_from(problem: Problem, start: Solution, factor: Curvature, limits: L
     return solution._replace(rank=factor.rank)
 
 
-def _step(problem: Problem, factor: Curvature, u: Array, point: Expansion) -> Step:
-    gradient = point.gradient + jax.grad(problem.penalty_value)(u)
+def _step(problem: Problem, factor: Curvature | Iterative, u: Array, point: Expansion) -> Step:
+    gradient = factor.denoise(point.gradient) + jax.grad(problem.penalty_value)(u)
     direction = -factor.solve(gradient)
     size = jnp.sqrt(jnp.abs(gradient @ direction))
     eps, extent = epsilon(u), jnp.abs(u) @ factor.norms

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import map_in_chunks, map_in_turn, select
+from jaxprml.arrays import MEMORY_BUDGET, map_in_chunks, map_in_turn, select
 from jaxprml.likelihoods import Gaussian
 from jaxprml.solvers import homotopy, kinked, newton, working_set
 from jaxprml.solvers.curvature import DualFactor, factoriser
@@ -44,6 +44,8 @@ def solve_paths(
 
     def solve(split: tuple[Array, Moments | None]) -> Solution:
         own, moments = problem.updated(weights=split[0]), split[1]
+        if own.offset is not None:
+            own = own.updated(offset=own.likelihood.infinite_intercept(own.t, own.weights))
         if follow:
             return homotopy.follow(own, lams, moments)
         if from_moments:
@@ -51,7 +53,7 @@ def solve_paths(
         return in_chunks(_path, own, lams, limits)
 
     shared = None
-    if parts and from_moments:
+    if parts and from_moments and 2 * len(weights) * columns**2 * lams.itemsize <= MEMORY_BUDGET:
         shared = Moments.without_each(problem, parts, len(weights))
     return map_in_turn(solve, (weights, shared))
 

@@ -1,5 +1,6 @@
 """The objective that every solver minimises, for one target, and what a solver returns."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,12 @@ from jaxprml.likelihoods import Likelihood
 from jaxprml.penalties import Penalty
 from jaxprml.pytree import Record, static
 from jaxprml.solvers.design import Design
+from jaxprml.solvers.quadratic import Quadratic
 
 #: The status of a solver that has not ended.
 RUNNING = -1
+# A logit whose probability is exactly 0 in any precision.
+_REMOTE = 1e4
 
 
 class Limits(Record):
@@ -83,15 +87,33 @@ class Problem(Record):
     penalty: Penalty | None
     transform: Float[Array, "M M"] | None = None
     free: int = static(default=0)
+    #: Added to every row's outputs: 0, or infinite for a class that no row has.
+    offset: Float[Array, "*K"] | None = None
+    #: What earlier rows and the penalty together imply. It takes the place of the penalty.
+    prior: Quadratic | None = None
 
     @property
     def is_quadratic(self) -> bool:
-        """Whether the Hessian is the same everywhere."""
-        return self.likelihood.quadratic and (self.penalty is None or self.penalty.quadratic)
+        """Whether this is least squares or ridge."""
+        ridge = self.penalty is None or self.penalty.quadratic
+        return self.likelihood.quadratic and ridge and self.prior is None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the penalty, and nothing else, acts on the coordinates as they are."""
+        return self.transform is None and self.prior is None
 
     def zeros(self) -> Float[Array, " P"]:
         """The cold start."""
-        return jnp.zeros(self.design.shape[1], self.t.dtype)
+        return jnp.zeros(self.design.shape[1] * math.prod(self.likelihood.outputs), self.t.dtype)
+
+    def table(self, u: Float[Array, " P"]) -> Float[Array, "P *K"]:
+        """u with a column for each output, if a target has several."""
+        return u.reshape(self.design.shape[1], *self.likelihood.outputs)
+
+    def project(self, u: Float[Array, " P"]) -> Float[Array, " P"]:
+        """u without any part that only tells coupled outputs apart from their equivalents."""
+        return u
 
     def penalised(self, u: Float[Array, "P *K"]) -> Float[Array, "M *K"]:
         """The coefficients that the penalty sees."""
@@ -103,13 +125,43 @@ class Problem(Record):
 
     def penalty_value(self, u: Float[Array, " P"]) -> Array:
         """The penalty's share of the objective."""
+        if self.prior is not None:
+            return self.prior.value(u)
         if self.penalty is None:
             return jnp.zeros((), u.dtype)
-        return jnp.asarray(self.penalty.value(self.penalised(u)), u.dtype)
+        return jnp.asarray(self._charge(self.penalised(u)), u.dtype)
+
+    def _charge(self, coef: Float[Array, " M"]) -> Array:
+        assert self.penalty is not None
+        return self.penalty.value(coef)
+
+    def penalty_hessian(self, u: Float[Array, " P"], frame: Any = None) -> Any:
+        """The penalty's Hessian at u, in coordinates that `frame` maps to those of u."""
+        if self.penalty is None and self.prior is None:
+            return 0
+
+        def moved(v: Array) -> Array:
+            return self.penalty_value(u + (v if frame is None else (frame @ self.table(v)).ravel()))
+
+        return jax.hessian(moved)(self.zeros())
+
+    def hessian(self, u: Float[Array, " P"], frame: Float[Array, "P P"]) -> Float[Array, "P P"]:
+        """The objective's Hessian, in the coordinates of `penalty_hessian`."""
+        return self.design.gram(self.curvatures(u), frame) + self.penalty_hessian(u, frame)  # type: ignore[no-any-return]
+
+    def curvatures(self, u: Float[Array, " P"]) -> Float[Array, " N"]:
+        """Each row's weighted curvature."""
+        if self.likelihood.quadratic:
+            return self.weights * self.constant_curvature()
+        return self.weights * self.row_derivatives(self.outputs(u), self.t)[1]
+
+    def shifted(self, f: Float[Array, "n *K"]) -> Float[Array, "n *K"]:
+        """f plus `offset`, made finite so that its derivatives are."""
+        return f if self.offset is None else f + jnp.clip(self.offset, -_REMOTE, _REMOTE)[None]
 
     def row_loss(self, f: Float[Array, " n"], t: Float[Array, " n"]) -> Float[Array, " n"]:
-        """-ln p(t | f). Mapping over scalars guarantees that rows are independent."""
-        return -jnp.asarray(jax.vmap(self.likelihood.log_prob)(f, t), f.dtype)
+        """-ln p(t | f), up to a constant. Mapping over rows guarantees that they are independent."""
+        return -jnp.asarray(jax.vmap(self.likelihood.log_kernel)(self.shifted(f), t), f.dtype)
 
     def row_derivatives(self, f: Array, t: Array) -> tuple[Array, Array]:
         """The slope and the curvature of each row's loss in f."""
@@ -141,20 +193,30 @@ class Problem(Record):
 
     def loss(self, u: Float[Array, " P"]) -> Array:
         """The likelihood's share of the objective, in the form that autodiff handles best."""
-        return self.weights @ self.row_loss(self._outputs(u), self.t)
+        return self.weights @ self.row_loss(self.outputs(u), self.t)
 
     def misfit(self, u: Float[Array, " P"]) -> Array:
         """`Expansion.misfit`, in the form that autodiff handles best."""
-        slope, curvature = self.row_derivatives(self._outputs(u), self.t)
+        slope, curvature = self.row_derivatives(self.outputs(u), self.t)
         return ratio(self.weights @ slope**2 * jnp.sum(self.weights), self.weights @ curvature)
 
-    def _outputs(self, u: Float[Array, " P"]) -> Float[Array, " N"]:
-        f = dot(self.design.matrix(), u)
+    def outputs(self, u: Float[Array, " P"]) -> Float[Array, "N *K"]:
+        """f, in the form that autodiff handles best."""
+        f = dot(self.design.matrix(), self.table(u))
         if self.likelihood.quadratic:
             return f
         # Rows of weight 0 stay, for the derivative in their weight, unless they would overflow.
         overflows = ~jnp.isfinite(lax.stop_gradient(self.row_loss(f, self.t)))
-        return jnp.where(overflows & (self.weights == 0), 0, f)
+        return _zero_where(overflows & (self.weights == 0), f)
+
+    def objective(self, u: Float[Array, " P"]) -> Array:
+        """The objective, a block of rows at a time."""
+
+        def loss(block: Array, weights: Array, t: Array) -> Array:
+            return weights @ self.row_loss(_zero_where(weights == 0, dot(block, self.table(u))), t)
+
+        width = math.prod(self.likelihood.outputs)
+        return self.design.sum_rows(loss, self.weights, self.t, width=width) + self.penalty_value(u)  # type: ignore[no-any-return]
 
     def expand(self, u: Float[Array, " P"]) -> Expansion:
         """One pass over the rows."""
@@ -175,3 +237,7 @@ class Problem(Record):
         misfit = ratio(slopes, curvature)
         scale = jnp.sqrt(misfit + curvature * variation)
         return Expansion(loss, gradient, misfit, scale, reference, absolute_loss)
+
+
+def _zero_where(rows: Array, f: Float[Array, "n *K"]) -> Float[Array, "n *K"]:
+    return jnp.where(rows.reshape(-1, *[1] * (f.ndim - 1)), 0, f)

@@ -151,7 +151,7 @@ def _newton(
         curvature += damping * squares
         direction, pivot = block.solve(member, curvature, dot(columns, residual) - slope)
 
-        trials = _trial_points(w, direction)
+        trials = trial_points(w, direction)
         moves = (trials - w[None]) @ columns
         before = penalty.each(w)
         # The first trial, Newton's own, wins unless another is better by more than rounding.
@@ -189,7 +189,7 @@ def _newton(
     )[0]
 
 
-def _trial_points(w: Array, direction: Array) -> Float[Array, "5 S"]:
+def trial_points(w: Array, direction: Array) -> Float[Array, "5 S"]:
     """Steps along `direction`. All but the second stop coefficients at 0."""
     reach = jnp.where(w * direction < 0, -w / direction, jnp.inf)
     lengths = jnp.array([1, 1, 1, 1 / 4, 1 / 16], w.dtype).at[2].min(jnp.min(reach))[:, None]

@@ -1,15 +1,20 @@
-"""Likelihoods: how a target t scatters around the model's output f."""
+"""What a likelihood is."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.distributions import Normal, normal_log_density
-from jaxprml.pytree import POSITIVE, Module, parameter
+from jaxprml.likelihoods.marginal import Marginal
+from jaxprml.pytree import REAL, Domain, Module
 
-__all__ = ["Gaussian", "Likelihood"]
+
+class Noise(NamedTuple):
+    """A constant variance of t given f, and its degrees of freedom if it was integrated out."""
+
+    variance: Array | None
+    dof: Array | None = None
 
 
 class Likelihood(Module):
@@ -32,14 +37,33 @@ class Likelihood(Module):
     quadratic: ClassVar[bool] = False
     #: `log_prob` is concave in f, so that a warm start cannot change the answer.
     log_concave: ClassVar[bool] = False
+    #: The values that t may take, and whether its distribution is on whole numbers.
+    targets: ClassVar[Domain] = REAL
+    discrete: ClassVar[bool] = False
 
     def log_prob(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
         """ln p(t | f), element by element."""
         raise NotImplementedError(f"{type(self).__name__} must define log_prob(f, t).")
 
+    def log_kernel(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
+        """`log_prob + log_normaliser()`. Solvers use it, since a large constant would cost digits."""
+        return self.log_prob(f, t)
+
+    def log_normaliser(self) -> Any:
+        """The constant that `log_kernel` leaves out."""
+        return 0.0
+
     def mean(self, f: Float[Array, "..."]) -> Float[Array, "..."]:
         """The prediction for output f."""
         return f
+
+    def variance(self, f: Float[Array, "..."]) -> Float[Array, "..."]:
+        """The variance of t given f."""
+        raise NotImplementedError(f"A predictive std needs {type(self).__name__}.variance(f).")
+
+    def cdf(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
+        """The probability of a target up to t."""
+        raise NotImplementedError(f"Intervals and samples need {type(self).__name__}.cdf(f, t).")
 
     def loss(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
         """What criteria measure on held-out rows by default."""
@@ -50,12 +74,28 @@ class Likelihood(Module):
         del mean_misfit
         return None
 
-    def predictive(self, f: Float[Array, "N *K"], noise_variance: Array | None) -> Any:
-        """The distribution of t at outputs f."""
-        raise NotImplementedError(f"{type(self).__name__} defines no predictive distribution.")
+    def predictive(self, f: Float[Array, "N *K"], variance: Array | None, noise: Noise) -> Any:
+        """The distribution of t at outputs f, which are Gaussian if they have a `variance`."""
+        spread = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, f.shape), self)
+        return Marginal(spread, f, variance, target_axes=f.ndim)
 
-    def require_known(self) -> None:
-        """Refuse to act as a density if a parameter is still to be estimated."""
+    @property
+    def has_unknown_noise(self) -> bool:
+        """Whether the objective is right only up to a factor, which is to be estimated."""
+        return False
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The shape of the f that goes with one target."""
+        return ()
+
+    def with_classes(self, t: Any) -> Self:
+        """As `Model.with_classes`."""
+        return self
+
+    def infinite_intercept(self, t: Array, weights: Array) -> Array | None:
+        """A free intercept's best value where that is infinite, and 0 elsewhere."""
+        return None
 
     def by_target(self, targets: tuple[int, ...]) -> tuple[Self, Any]:
         """This likelihood for targets of shape () or (K,), and its `vmap` axes over them."""
@@ -73,44 +113,7 @@ class Likelihood(Module):
         def column(likelihood: Likelihood, *values: Array) -> Array:
             return jax.vmap(getattr(likelihood, method))(*values)  # type: ignore[no-any-return]
 
-        _, axes = self.by_target(arrays[0].shape[1:])
-        if arrays[0].ndim == 1:
+        _, axes = self.by_target(() if self.outputs else arrays[0].shape[1:])
+        if arrays[0].ndim == 1 or self.outputs:
             return column(self, *arrays)
         return jax.vmap(column, (axes, *[1] * len(arrays)), out_axes=1)(self, *arrays)
-
-
-class Gaussian(Likelihood):
-    """ln p(t | f) = ln N(t | f, 1/beta), PRML 1.60. `beta` is a scalar, or (K,) per target.
-
-    With `beta=None` the noise is unknown: the objective uses beta = 1, and the fit's
-    `noise_precision` is the maximum-likelihood estimate, PRML 1.63.
-
-    >>> print(np.round(jp.likelihoods.Gaussian(4.0).log_prob(0.0, 0.5), 4))
-    -0.7258
-    """
-
-    beta: Any = parameter(POSITIVE, default=None)
-
-    quadratic = True
-    log_concave = True
-
-    def log_prob(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        return normal_log_density(t - f, 1.0 if self.beta is None else self.beta)
-
-    def loss(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        return (t - f) ** 2
-
-    def noise_variance(self, mean_misfit: Array) -> Array:
-        return mean_misfit if self.beta is None else jnp.ones_like(mean_misfit) / self.beta
-
-    def predictive(self, f: Float[Array, "N *K"], noise_variance: Array | None) -> Normal:
-        assert noise_variance is not None
-        noise = jnp.broadcast_to(noise_variance, f.shape)
-        return Normal(f, jnp.sqrt(noise), noise, target_axes=f.ndim)
-
-    def require_known(self) -> None:
-        if self.beta is None:
-            raise ValueError(
-                "A log-density needs a known noise precision, but beta is None. Use "
-                "likelihoods.Gaussian(beta), for example with a fit's noise_precision."
-            )

@@ -1,0 +1,113 @@
+"""Likelihoods for targets that are labels. Here t is the index of a label in `classes`."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxprml.distributions import ClassProbabilities, at_class
+from jaxprml.labels import Classes, find_classes
+from jaxprml.likelihoods.base import Likelihood, Noise
+from jaxprml.pytree import static
+
+
+class _OfLabels(Likelihood):
+    classes: Any = static(default=None)
+
+    log_concave = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.classes is not None and not isinstance(self.classes, Classes):
+            object.__setattr__(self, "classes", Classes.of(self.classes))
+
+    def _absent(self, t: Float[Array, " N"], weights: Float[Array, " N"]) -> Array:
+        """Which classes have no weight, while some other has."""
+        member = t[:, None] == jnp.arange(len(self.classes), dtype=t.dtype)[None]
+        present = jnp.any(member & (weights > 0)[:, None], axis=0)
+        return ~present & present.any()
+
+
+class Bernoulli(_OfLabels):
+    """p(classes[1] | f) = sigmoid(f): logistic regression, PRML 4.87 and 4.90.
+
+    `classes` gives the two labels in order. By default they are sorted, or 0 and 1 if traced.
+
+    >>> model = jp.Linear(likelihood=jp.likelihoods.Bernoulli())
+    >>> fit = jp.fit(model, [0, 0, 0, 0, 1, 1], ["no", "no", "no", "yes", "no", "yes"])
+    >>> print(fit.predict([0]), np.round(fit.predict_proba([0]), 6))
+    ['no'] [[0.75 0.25]]
+    """
+
+    def with_classes(self, t: Any) -> Self:
+        classes = find_classes(t, self.classes, binary=True)
+        if len(classes) != 2:
+            raise ValueError(
+                f"Bernoulli takes two classes, but there are {len(classes)}. Use "
+                "likelihoods.Categorical()."
+            )
+        return self.updated(classes=classes)
+
+    def log_prob(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
+        return jax.nn.log_sigmoid((2 * t - 1) * f)
+
+    def mean(self, f: Float[Array, "..."]) -> Float[Array, "..."]:
+        return jax.nn.sigmoid(f)
+
+    def infinite_intercept(self, t: Array, weights: Array) -> Array:
+        first, second = self._absent(t, weights)
+        return jnp.where(first, jnp.inf, jnp.where(second, -jnp.inf, 0)).astype(t.dtype)
+
+    def predictive(self, f: Array, variance: Array | None, noise: Noise) -> ClassProbabilities:
+        odds = f if variance is None else _moderated(f, variance)
+        log_proba = jnp.stack([self.log_prob(odds, jnp.full_like(f, t)) for t in (0, 1)], axis=1)
+        return ClassProbabilities(log_proba, self.classes, binary=True)
+
+
+class Categorical(_OfLabels):
+    """p(class k | f) = softmax(f)[k], with an output for each of K classes: PRML 4.104 and 4.108.
+
+    `coef` is (M, K). The intercepts, and each row of `coef` without a penalty, sum to zero.
+    `classes` gives the labels in order. By default they are sorted; traced labels need it.
+
+    >>> model = jp.Linear(jp.bases.Polynomial(0), jp.likelihoods.Categorical())
+    >>> fit = jp.fit(model, np.zeros(4), ["b", "a", "c", "a"])
+    >>> print(fit.classes, np.round(fit.predict_proba([0]), 6))
+    ['a' 'b' 'c'] [[0.5  0.25 0.25]]
+    """
+
+    def with_classes(self, t: Any) -> Self:
+        return self.updated(classes=find_classes(t, self.classes))
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return (len(self.classes),)
+
+    def log_prob(self, f: Float[Array, "... K"], t: Float[Array, "..."]) -> Float[Array, "..."]:
+        return at_class(jax.nn.log_softmax(f), jnp.asarray(t, f.dtype))
+
+    def mean(self, f: Float[Array, "... K"]) -> Float[Array, "... K"]:
+        return jax.nn.softmax(f)
+
+    def infinite_intercept(self, t: Array, weights: Array) -> Array:
+        return jnp.where(self._absent(t, weights), -jnp.inf, 0).astype(t.dtype)
+
+    def predictive(self, f: Array, variance: Array | None, noise: Noise) -> ClassProbabilities:
+        if variance is not None:
+            # softmax(f)[k] = 1 / sum_j exp(f[j] - f[k]), with each difference moderated.
+            own, absent = jnp.diagonal(variance, axis1=1, axis2=2), f == -jnp.inf
+            spread = own[:, :, None] + own[:, None] - 2 * variance
+            spread = jnp.where(jnp.isnan(spread), jnp.inf, spread)
+            gaps = _moderated(f[:, None] - jnp.where(absent, 0, f)[:, :, None], spread)
+            f = jnp.where(absent, -jnp.inf, -jax.nn.logsumexp(gaps, axis=2))
+        return ClassProbabilities(jax.nn.log_softmax(f), self.classes, binary=False)
+
+
+def _moderated(odds: Array, variance: Array) -> Array:
+    """The log-odds whose sigmoid is about the mean of sigmoid(N(odds, variance)), PRML 4.153."""
+    certain = jnp.isinf(odds)
+    return jnp.where(
+        certain, odds, jnp.where(certain, 0, odds) / jnp.sqrt(1 + math.pi * variance / 8)
+    )

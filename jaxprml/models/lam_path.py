@@ -1,0 +1,69 @@
+"""The fits of a `Linear` model at many values of a scalar `lam`, on several folds."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxprml.arrays import map_in_chunks
+from jaxprml.inputs import Data
+from jaxprml.models.base import Folds, Then
+from jaxprml.models.setup import Setup
+from jaxprml.solvers import paths
+from jaxprml.solvers.problem import Solution
+
+if TYPE_CHECKING:
+    from jaxprml.models.linear import Linear
+
+
+def fit_lam_path(
+    model: "Linear", values: Array, data: Data, folds: Folds, then: Then, careful: bool
+) -> Any:
+    """`Model.fit_path`. Solvers take the penalties in falling order."""
+    order = jnp.argsort(-values)
+    lams, numbers = values[order], jnp.arange(len(folds.weights))
+
+    def fit_alone(fold: tuple[Array, Array]) -> Any:
+        number, weights = fold
+        own, only = data.updated(weights=weights), folds._replace(weights=weights[None], parts=None)
+        results = _on_one_design(model, lams, own, only, number[None], then, careful)
+        return jax.tree.map(lambda a: a[0], results)
+
+    if model.is_placed:
+        results = _on_one_design(model, lams, data, folds, numbers, then, careful)
+    else:
+        results = lax.map(fit_alone, (numbers, folds.weights))
+    return jax.tree.map(lambda a: a[:, jnp.argsort(order)], results)
+
+
+def _on_one_design(
+    model: "Linear",
+    lams: Float[Array, " L"],
+    data: Data,
+    folds: Folds,
+    numbers: Array,
+    then: Then,
+    careful: bool,
+) -> Any:
+    setup = Setup.of(_at(model, lams[-1]), data)
+    solutions = setup.by_target(
+        lambda problem, _: paths.solve_paths(problem, lams, folds.weights, folds.parts, careful)
+    )
+
+    def finish_fold(fold: tuple[Array, Array, Solution]) -> Any:
+        number, own = fold[0], setup.reweighted(fold[1])
+
+        def finish(lane: tuple[Array, Solution]) -> Any:
+            return then(own._replace(model=_at(own.model, lane[0])).finish(lane[1]), number)
+
+        return map_in_chunks(finish, (lams, fold[2]), 4 * outputs * data.t.dtype.itemsize)
+
+    outputs = max(len(data.t), folds.test_rows) * solutions.u[0, 0].size // setup.design.shape[1]
+    return lax.map(finish_fold, (numbers, folds.weights, solutions))
+
+
+def _at(model: "Linear", lam: Array) -> "Linear":
+    assert model.penalty is not None
+    return model.updated(penalty=model.penalty.updated(lam=lam))

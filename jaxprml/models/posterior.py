@@ -1,0 +1,163 @@
+"""`jp.posterior`: the Bayesian treatment of a `Linear` model, PRML 3.3 and 4.5."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxprml import solvers
+from jaxprml.arrays import compiled, map_leaves, select
+from jaxprml.inputs import Data, Inputs, read_data, read_table, readable
+from jaxprml.models.base import classes_of
+from jaxprml.models.belief import ClassifierPosterior, Posterior
+from jaxprml.models.evidence import Joint, require_gaussian_prior, spread_of
+from jaxprml.models.fitting import in_dtype, quick_then_careful, raise_if_failed, require_model
+from jaxprml.models.linear import Linear
+from jaxprml.models.setup import Setup
+from jaxprml.solvers.problem import Limits, Problem
+from jaxprml.status import Status, first_status
+
+# Up to this many coefficients a wide posterior is held as a matrix, which shows its null space.
+_DENSE = 1024
+
+
+def posterior(
+    model: Linear, x: Any, t: Any, *, weights: Any = None, prior: Posterior | None = None
+) -> Posterior:
+    """p(coef, intercept | x, t) for a model with `Ridge` or no penalty.
+
+    It is exact for a `Gaussian` likelihood (PRML 3.49), and otherwise Laplace's approximation
+    N(mode, H⁻¹) (PRML 4.144). Whatever has no penalty has a flat prior. With `Gaussian()` the
+    noise is integrated out, which without a penalty gives the classical standard errors.
+
+    Args:
+        model: a `jp.Linear`.
+        x: (N,) or (N, D). With no rows, the result is the prior.
+        t: (N,), or (N, K) for K targets.
+        weights: (N,) frequencies.
+        prior: an earlier posterior of this model, to which these rows are added.
+
+    >>> model = jp.Linear(None, jp.likelihoods.Gaussian(1.0), jp.penalties.Ridge(1.0), False)
+    >>> belief = jp.posterior(model, [1, 1], [1, 1])
+    >>> print(np.round(belief.coef, 4), np.round(belief.covariance, 4), belief.log_evidence.round(4))
+    [0.6667] [[0.3333]] -2.7205
+    """
+    require_model(model)
+    if not isinstance(model, Linear):
+        raise TypeError(f"posterior takes a jp.Linear model, not a {type(model).__name__}.")
+    require_gaussian_prior(model.penalty)
+    if prior is not None:
+        model = _continuing(model, prior)
+    model, inputs = _read_rows(model, x, t, weights, prior)
+    earlier = prior and prior.updated(input_names=None)
+    result = quick_then_careful(_posterior, model, inputs.data, earlier)
+    raise_if_failed(result.status, model, inputs, "The posterior")
+    return result.updated(input_names=prior.input_names if prior else inputs.x.names)  # type: ignore[no-any-return]
+
+
+def _continuing(model: Linear, prior: Any) -> Linear:
+    """`model` with the prior's basis, penalty and classes, from which it may not differ."""
+    if not isinstance(prior, Posterior) or prior.status.ndim:
+        raise TypeError(f"prior must be a single result of jp.posterior, not {prior!r}.")
+    earlier = prior.placed_model
+    given = jax.tree.leaves_with_path((model.basis, model.penalty))
+    kept = dict(jax.tree.leaves_with_path((earlier.basis, earlier.penalty)))
+    values = [(readable(value), readable(kept.get(path, np.nan))) for path, value in given]
+    if (
+        type(model.likelihood) is not type(earlier.likelihood)
+        or model.likelihood.has_unknown_noise != earlier.likelihood.has_unknown_noise
+        or model.intercept != earlier.intercept
+        or (model.basis and _outline(model.basis) != _outline(earlier.basis))
+        or any(a is not None and b is not None and not _agree(a, b) for a, b in values)
+    ):
+        raise ValueError(
+            "The model differs from that of the prior, which settles the basis, the penalty and "
+            "the kind of likelihood. Pass the same model for each batch, or prior.placed_model."
+        )
+    likelihood = earlier.likelihood if classes_of(earlier) else model.likelihood
+    return earlier.updated(likelihood=likelihood)  # type: ignore[no-any-return]
+
+
+def _outline(basis: Any) -> Any:
+    return jax.tree.structure(basis, is_leaf=lambda part: part is None)
+
+
+def _agree(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and bool(np.allclose(a, b, rtol=1e-6, atol=0))
+
+
+def _read_rows(
+    model: Linear, x: Any, t: Any, weights: Any, prior: Posterior | None
+) -> tuple[Linear, Inputs]:
+    model, names = model.with_classes(t), prior.input_names if prior else None
+    classes, table = classes_of(model), read_table("x", x, names)
+    if empty := table.values.shape[:1] == np.shape(t)[:1] == (0,):
+        # One row of weight 0 stands in, so that no array is empty.
+        shape = (prior.num_inputs,) if prior else table.values.shape[1:]
+        x, weights = np.zeros((1, *shape), table.values.dtype), np.zeros(1)
+        t = [classes[0]] if classes else np.zeros((1, *np.shape(t)[1:]), table.values.dtype)
+    dtype = prior.objective.dtype if prior else None
+    inputs = read_data(x, t, weights, columns=names, classes=classes, dtype=dtype)
+    data = inputs.data
+    if prior and (
+        data.x.shape[1] != prior.num_inputs
+        or (not classes and data.t.shape[1:] != prior.intercept.shape)
+    ):
+        raise ValueError(
+            f"x and t have shapes {data.x.shape} and {data.t.shape}, but the prior has "
+            f"{prior.num_inputs} input(s) and targets of shape {prior.intercept.shape}."
+        )
+    if empty and not model.is_placed:
+        raise ValueError("No rows can place the basis. Give each of its fields a value.")
+    return in_dtype(model, data.x.dtype), inputs._replace(x=inputs.x._replace(names=table.names))
+
+
+@compiled
+def _posterior(model: Linear, data: Data, prior: Posterior | None, *, careful: bool) -> Posterior:
+    # With no weight at all, the solver gets rows to work on, and its answer is set aside.
+    empty = jnp.all(data.frequencies == 0) & model.is_placed
+    if data.weights is not None:
+        data = select(empty, map_leaves(jnp.zeros_like, data), data.without_wild_rows())
+    rows = (
+        data
+        if data.weights is None
+        else data.updated(weights=data.weights + empty.astype(data.x.dtype))
+    )
+    setup = Setup.of(model, rows, frame=prior and prior.frame)
+    if (offset := setup.frame.offset) is not None:
+        offset = jnp.where(empty, prior.frame.offset if prior else 0, offset)
+        setup = setup._replace(frame=setup.frame.updated(offset=offset))
+
+    def infer(problem: Problem, earlier: Any) -> Any:
+        joint, belief = earlier or (Joint.of_prior(problem), None)
+        problem = problem.updated(prior=belief)
+        start = belief.mean if belief else problem.zeros()
+        solution = solvers.solve(problem, start, Limits(careful=careful))
+        idle = map_leaves(jnp.zeros_like, solution)._replace(u=start)
+        solution, problem = select(empty, idle, solution), problem.updated(weights=data.frequencies)
+        spread = spread_of(problem, solution.u, careful, _DENSE)
+        return solution, joint.with_rows(problem, solution), spread
+
+    earlier = prior and (prior.joint, prior.precisions())
+    solution, joint, spread = setup.by_target(infer, earlier)
+    fit = setup.finish(solution)
+    status = first_status(
+        (~fit.ok, fit.status),
+        (~(jnp.asarray(prior.ok) if prior else jnp.asarray(True)), prior.status if prior else 0),
+        (~spread.resolved.all(), Status.ILL_CONDITIONED),
+    )
+    # Targets that differ only in t have one spread between them.
+    shared = setup.has_one_hessian and (prior is None or prior.shared)
+    return (
+        (ClassifierPosterior if classes_of(model) else Posterior)(
+            **vars(fit) | {"status": status},
+            joint=joint,
+            spread=map_leaves(lambda a: a[..., 0], spread)
+            if shared and data.t.ndim > 1
+            else spread,
+            shared=shared or data.t.ndim == 1,
+        )
+        .with_noise()
+        .nan_if_failed()
+    )

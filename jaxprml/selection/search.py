@@ -1,0 +1,160 @@
+"""One lane of `jp.tune`'s search: given the score at the last trial point, choose the next.
+
+As a state machine it needs the score at a single place in the program, which is then compiled
+once, whether the trial is part of the opening scan, a step, or a step back.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from jaxprml.arrays import epsilon, ratio, select
+from jaxprml.solvers.problem import RUNNING
+from jaxprml.status import Status, first_status
+
+type Vector = Float[Array, " size"]
+
+# Moves, as the largest change in any free coordinate.
+_FIRST_MOVE, _LARGEST_MOVE, _LEAST_MOVE = 0.5, 3.0, 1e-4
+# How many steps in a row must gain nothing, for L-BFGS and for an optimiser without line search.
+_STALLS, _PATIENCE = 2, 10
+_LBFGS = optax.chain(optax.scale_by_lbfgs(memory_size=20), optax.scale(-1.0))
+
+
+class Point(NamedTuple):
+    """A trial and its result."""
+
+    x: Vector
+    score: Array
+    gradient: Vector
+    status: Array
+
+    @property
+    def ok(self) -> Array:
+        """Whether the search can stand here."""
+        return jnp.isfinite(self.score) & jnp.isfinite(self.gradient).all()
+
+
+class Lane(NamedTuple):
+    """The point that the search stands on, and its next move."""
+
+    here: Point
+    best: Point
+    move: Vector
+    memory: Any
+    #: Whether `move` is along the gradient, with nothing yet learnt about the curvature.
+    fresh: Array
+    steps: Array
+    stalls: Array
+    #: Whether any trial has had a gradient that is not zero.
+    sloped: Array
+    status: Array
+
+
+class Search(NamedTuple):
+    """The rules of the search. `optimizer=None` is L-BFGS with a backtracking line search."""
+
+    optimizer: Any
+    low: Vector
+    high: Vector
+    max_steps: int
+    #: x -> score, for an optimiser that has a line search of its own.
+    value_fn: Any = None
+
+    def start(self, x: Vector) -> Lane:
+        """A lane before its first trial."""
+        zero, false = jnp.int32(0), jnp.asarray(False)
+        here = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x), zero)
+        memory = (self.optimizer or _LBFGS).init(x)
+        return Lane(
+            here, here, jnp.zeros_like(x), memory, ~false, zero, zero, false, zero + RUNNING
+        )
+
+    def scan(self, lane: Lane, trial: Point) -> Lane:
+        """Keep the better of the two points. Until one works, keep the first failure's status."""
+        better = trial.ok & (trial.score < lane.here.score)
+        here = select(better, trial, lane.here)
+        unexplained = ~here.ok & (here.status == Status.CONVERGED.value)
+        here = here._replace(status=jnp.where(unexplained, trial.status, here.status))
+        sloped = lane.sloped | (trial.ok & jnp.any(trial.gradient != 0))
+        return lane._replace(here=here, best=here, sloped=sloped)
+
+    def step(self, lane: Lane, trial: Point, unit: Array, first: Array) -> Lane:
+        """Take the trial, or step back from it. The `first` call takes the scan's best point."""
+        here, taken = lane.here, trial.x - lane.here.x
+        slope, gain = here.gradient @ taken, here.score - trial.score
+        eps, distance = epsilon(taken), jnp.max(jnp.abs(taken))
+        least_gain = max(1e-8, 4 * eps) * unit + 4 * eps * jnp.abs(here.score)
+        accepted = trial.ok
+        if self.optimizer is None:
+            accepted &= (gain >= -1e-4 * slope) & (gain >= 0)
+        ahead = self._from(lane, select(first, here, trial), first)
+        stalls = jnp.where(first | (jnp.abs(gain) > least_gain), 0, lane.stalls + 1)
+        ahead = ahead._replace(stalls=stalls, steps=lane.steps + (~first).astype(jnp.int32))
+
+        # The minimum of the parabola through both scores and the slope.
+        share = jnp.where(trial.ok, jnp.clip(ratio(slope, 2 * (gain + slope)), 0.1, 0.5), 0.25)
+        back = lane._replace(move=share * lane.move)
+        blocked = (distance < _LEAST_MOVE) | (trial.ok & (jnp.abs(slope) <= least_gain))
+        if self.optimizer is None:  # The memory may be what misleads, so forget it and try again.
+            back = select(blocked & ~lane.fresh, self._restart(lane, here, 100 * _LEAST_MOVE), back)
+            blocked &= lane.fresh
+
+        moved = first | accepted
+        new = select(moved, ahead, back)
+        settled = (new.stalls >= (_PATIENCE if self.optimizer else _STALLS)) | ~jnp.any(
+            self._downhill(new.here) != 0
+        )
+        status = first_status(
+            (~here.ok, _cause(here)),
+            (~lane.sloped, Status.INVALID_INPUT),
+            (~moved & blocked & ~trial.ok, _cause(trial)),
+            (jnp.where(moved, settled, blocked), Status.CONVERGED),
+            (new.steps >= self.max_steps, Status.MAX_STEPS),
+            otherwise=RUNNING,
+        )
+        return new._replace(
+            best=select(new.here.score < lane.best.score, new.here, lane.best), status=status
+        )
+
+    def _downhill(self, point: Point, direction: Vector | None = None) -> Vector:
+        """`direction`, or minus the gradient, without the coordinates that a bound holds."""
+        held = ((point.x <= self.low) & (point.gradient > 0)) | (
+            (point.x >= self.high) & (point.gradient < 0)
+        )
+        return jnp.where(held, 0, -point.gradient if direction is None else direction)
+
+    def _from(self, lane: Lane, point: Point, first: Array) -> Lane:
+        """The lane standing on `point`, with the optimiser's next move."""
+        gradient = -self._downhill(point)
+        move, memory = optax.with_extra_args_support(self.optimizer or _LBFGS).update(
+            gradient, lane.memory, point.x, value=point.score, grad=gradient, value_fn=self.value_fn
+        )
+        ahead = lane._replace(here=point, move=move, memory=memory, fresh=jnp.asarray(False))
+        if self.optimizer:
+            return ahead
+        move, taken = self._downhill(point, move), point.x - lane.here.x
+        move *= jnp.minimum(1, ratio(_LARGEST_MOVE, jnp.max(jnp.abs(move))))
+        # L-BFGS needs the score to curve upwards. Where it does not, stride on and start afresh.
+        convex = ((point.gradient - lane.here.gradient) @ taken > 0) & (move @ gradient < 0)
+        stride = jnp.where(
+            first, _FIRST_MOVE, jnp.minimum(3 * jnp.max(jnp.abs(taken)), _LARGEST_MOVE)
+        )
+        return select(
+            convex & ~first, ahead._replace(move=move), self._restart(lane, point, stride)
+        )
+
+    def _restart(self, lane: Lane, point: Point, stride: Any) -> Lane:
+        downhill = self._downhill(point)
+        _, memory = _LBFGS.update(-downhill, _LBFGS.init(point.x), point.x)
+        move = stride * ratio(downhill, jnp.max(jnp.abs(downhill)))
+        return lane._replace(here=point, move=move, memory=memory, fresh=jnp.asarray(True))
+
+
+def _cause(failed: Point) -> Array:
+    """Why a point is not `ok`: a fit failed, or else the score or its gradient is not finite."""
+    return first_status(
+        (failed.status == Status.CONVERGED.value, Status.DIVERGED), otherwise=failed.status
+    )
