@@ -18,6 +18,7 @@ from jaxprml.status import Status, first_status
 _MAX_STEPS = 2000
 _STEPS_PER_ROUND = 200
 _FIRST_RHO = 10.0
+_MAX_SETBACKS = 20
 # An objective that outruns a penalty this strong, near the feasible set, is unbounded.
 _CONVINCING_RHO = 1e3
 
@@ -26,7 +27,7 @@ class Outcome(NamedTuple):
     """Where the method ended."""
 
     candidate: Candidate
-    lengths: Float[Array, " n"]
+    units: Units
     status: Array
     steps: Array
     residual: Array
@@ -38,7 +39,8 @@ class _State(NamedTuple):
     point: Point
     multipliers: Float[Array, " m"]
     units: Units
-    rho: Array
+    #: Rounds that fell short. Each makes the penalty ten times stronger, as far as rounding allows.
+    setbacks: Array
     radius: Array
     #: How far the last round was from feasibility and complementarity.
     shortfall: Array
@@ -54,9 +56,11 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
     origin, bends = program.at(x0), program.bends(x0)
     first_lengths = lengths(program, origin, bends)
     one = jnp.ones((), x0.dtype)
+    first_units = Units.at(origin, bends, first_lengths, one)
 
     def round_(state: _State) -> _State:
-        units, rho, before = state.units, state.rho, state.outcome
+        units, before = state.units, state.outcome
+        rho = jnp.minimum(_FIRST_RHO * 10**state.setbacks, eps**-0.6)
         seeking = before.status == RUNNING
         scaled = jnp.where(seeking, state.multipliers / units.multipliers, 0)
         merit = Augmented(program, units, scaled, rho, seeking.astype(x0.dtype))
@@ -67,7 +71,7 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
         point, steps = program.at(end.x), before.steps + end.steps
         multipliers = merit.pulls(point.values) * units.multipliers
         reach = jnp.maximum(first_lengths, jnp.abs(end.x - x0))
-        local = Units.at(point, program.bends(end.x), reach, units.objective)
+        local = first_units.moved(point, program.bends(end.x), reach, units.objective)
 
         # Newton's method would as soon find a maximum, so it only counts if it stays close.
         floor = eps ** (1 - state.lenience)
@@ -75,15 +79,17 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
         close = jnp.all(jnp.abs(found.point.x - end.x) <= 1e-2 * reach)
         residual = found.residual(program, local, 1)
         passable = settled & close & (residual <= tol)
+        swamped = passable & _is_swamped(program, found, origin, first_units, residual)
         # Units can be far too large, so a pass that relies on them must last several rounds.
         bar = jnp.minimum(8 * eps, tol) ** (1 - state.lenience) * tol**state.lenience
-        converged = passable & (found.residual(program, local, floor) <= bar)
+        converged = passable & ~swamped & (found.residual(program, local, floor) <= bar)
 
         shortfall = jnp.max(jnp.abs(merit.shifts(point.values)), initial=0)
         raised = lost | (settled & ~passable & (shortfall >= state.shortfall / 10))
-        exhausted = raised & (rho > eps**-0.75)
+        exhausted = raised & (state.setbacks >= _MAX_SETBACKS)
         unbounded = ran_off & (rho >= _CONVINCING_RHO) & _is_near(program, point, units, rho)
         status = first_status(
+            (swamped, Status.ILL_CONDITIONED),
             (converged, Status.CONVERGED),
             (unbounded, Status.NO_OPTIMUM),
             (steps >= max_steps, Status.MAX_STEPS),
@@ -96,7 +102,7 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
         last = found._replace(point=point, multipliers=multipliers)
         outcome = Outcome(
             select(converged, found, last),
-            reach,
+            local,
             status,
             steps,
             jnp.where(converged, residual, last.residual(program, local, 1)),
@@ -113,8 +119,8 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
         kept = jnp.where(local.objective < eps**0.5 * units.objective, 0, kept)
         return _State(
             *select(lost, (state.point, state.multipliers, units), (point, kept, local)),
-            rho=jnp.where(raised, 10 * rho, rho),
-            radius=jnp.where(lost, state.radius / 4, state.radius),
+            setbacks=state.setbacks + raised,
+            radius=jnp.where(lost, jnp.maximum(state.radius / 4, eps**0.25), state.radius),
             shortfall=jnp.where(settled, shortfall, state.shortfall),
             lenience=jnp.minimum(state.lenience + jnp.where(passable, 0.25, 0), 1),
             outcome=select(seeking, outcome, verdict),
@@ -128,15 +134,28 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
     start = _State(
         origin,
         blank.multipliers,
-        Units.at(origin, bends, first_lengths, one),
-        rho=_FIRST_RHO * one,
+        first_units,
+        setbacks=0 * one,
         radius=one,
         shortfall=jnp.inf * one,
         lenience=0 * one,
-        outcome=Outcome(blank, first_lengths, status, jnp.int32(0), one, program.is_equality, no),
+        outcome=Outcome(blank, first_units, status, jnp.int32(0), one, program.is_equality, no),
         done=status != RUNNING,
     )
     return lax.while_loop(lambda state: ~state.done, round_, start).outcome
+
+
+def _is_swamped(
+    program: Program, found: Candidate, origin: Point, units: Units, residual: Array
+) -> Array:
+    """Whether x has gone so far that the errors in the KKT equations rival their terms at x0."""
+    x, slopes = found.point.x, found.point.slopes
+    error = 10 * jnp.maximum(residual, 4 * epsilon(x)) * jnp.minimum(abs(x), abs(x - origin.x))
+    pulls = jnp.abs(found.multipliers) @ jnp.abs(slopes[1:])
+    forces = units.objective + jnp.max(pulls * units.x)
+    blurred = jnp.abs(slopes[1:]) @ error > units.constraints + jnp.abs(origin.values[1:])
+    blurred &= program.binding(found.multipliers)
+    return jnp.any(blurred) | jnp.any(units.x * (jnp.abs(found.hessian) @ error) > forces)
 
 
 def _is_near(program: Program, point: Point, units: Units, rho: Array) -> Array:
@@ -149,7 +168,8 @@ def _is_near(program: Program, point: Point, units: Units, rho: Array) -> Array:
 def _is_stuck(program: Program, point: Point, units: Units, tol: Any) -> Array:
     """Farkas's certificate: a mixture of the constraints is violated, and no step changes it."""
     violations = program.clip(point.values[1:]) / units.constraints
-    mixture, extent = violations / units.constraints, jnp.abs(point.x) + units.x
-    repair = jnp.abs(mixture @ point.slopes[1:]) @ units.x
-    rounding = tol * jnp.abs(mixture) @ jnp.abs(point.slopes[1:]) @ extent
-    return violations @ violations > 10 * repair + rounding  # type: ignore[no-any-return]
+    slopes = jnp.where(violations[:, None] != 0, point.slopes[1:] / units.constraints[:, None], 0)
+    sizes = jnp.abs(slopes) @ (jnp.abs(point.x) + units.x)
+    pull = jnp.abs(violations @ slopes) - epsilon(sizes) * sizes @ jnp.abs(slopes)
+    repair = jnp.maximum(pull, 0) @ units.x
+    return violations @ violations > 10 * repair + tol * jnp.abs(violations) @ sizes  # type: ignore[no-any-return]

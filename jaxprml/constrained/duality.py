@@ -38,17 +38,17 @@ def lagrangian(
     return value
 
 
-def _weighted(argument: str, multipliers: Any, constraints: Array) -> Any:
-    multipliers = jnp.ravel(read_point(argument, () if multipliers is None else multipliers))
-    if multipliers.size != constraints.size:
+def _weighted(argument: str, multipliers: Any, constraints: Array) -> Array | int:
+    weights = jnp.ravel(read_point(argument, () if multipliers is None else multipliers))
+    if weights.size != constraints.size:
         raise ValueError(
             f"{argument} must have one entry for each of the {constraints.size} constraints of "
-            f"that kind, but it has {multipliers.size}."
+            f"that kind, but it has {weights.size}."
         )
     if not constraints.size:
         return 0
     # An infinite bound with a multiplier of 0 adds nothing.
-    return multipliers @ jnp.where((constraints == -jnp.inf) & (multipliers == 0), 0, constraints)
+    return weights @ jnp.where((constraints == -jnp.inf) & (weights == 0), 0, constraints)
 
 
 def dual_function(

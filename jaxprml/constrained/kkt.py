@@ -47,16 +47,16 @@ class Candidate(NamedTuple):
         worst = jnp.max(jnp.append(stationarity, jnp.where(binding, jnp.abs(miss), miss)))
         return jnp.where(jnp.isfinite(point.values[0]) & ~jnp.isnan(worst), worst, jnp.inf)
 
-    def inverse(self, held: Bool[Array, " m"], lengths: Float[Array, " n"]) -> Inverse:
+    def inverse(self, held: Bool[Array, " m"], units: Units) -> Inverse:
         """A pseudo-inverse of [[H, Jᵀ], [J, 0]], where J has the constraints that are `held`.
 
         It works in the null space of J, so that redundant constraints and flat directions are
         each judged on their own scale. A residual that it cannot remove still counts in the size.
         """
-        eps, n = epsilon(lengths), len(lengths)
+        lengths, eps, n = units.x, epsilon(units.x), len(units.x)
         bends = lengths * (jnp.abs(self.hessian) @ lengths)
         pulls = lengths * (jnp.abs(_with_objective(self.multipliers)) @ jnp.abs(self.point.slopes))
-        rows = bends + jnp.max(pulls) + eps**0.5 * jnp.max(bends)
+        rows = bends + jnp.max(pulls) + eps**0.5 * jnp.minimum(jnp.max(bends), units.objective)
         scale = lengths / jnp.sqrt(jnp.where(rows > 0, rows, 1))
         hessian = self.hessian * scale[None] * scale[:, None]
         walls = jnp.where(held[:, None], self.point.slopes[1:] * scale[None], 0)
@@ -96,7 +96,7 @@ def polish(program: Program, units: Units, x: Array, multipliers: Array, floor: 
         better = (residual < least) | (count == 0)
         held = program.binding(multipliers) | (misses(point, jnp.abs(x)) > 4 * eps)
         r = jnp.append(_with_objective(multipliers) @ point.slopes, point.values[1:])
-        move, _ = now.inverse(held, units.x)(-r)
+        move, _ = now.inverse(held, units)(-r)
         return (
             x + move[:n],
             program.clip(multipliers + move[n:]),
@@ -110,7 +110,7 @@ def polish(program: Program, units: Units, x: Array, multipliers: Array, floor: 
         return (least > eps) & (count < _MAX_STEPS) & (failures < 3)
 
     start = x, multipliers, blank(program, x), jnp.asarray(jnp.inf, x.dtype), 0, 0
-    return lax.while_loop(unfinished, step, start)[2]  # type: ignore[no-any-return]
+    return lax.while_loop(unfinished, step, start)[2]
 
 
 def blank(program: Program, x: Array) -> Candidate:

@@ -32,8 +32,8 @@ _ADVICE = {
         "nearer the minimum, or change variables so that the functions are defined everywhere."
     ),
     Status.ILL_CONDITIONED: (
-        "the KKT conditions cannot be met in this precision. Check that the functions are smooth, "
-        "and that the gradients of the active constraints do not vanish or nearly coincide."
+        "the KKT conditions cannot be met in this precision. Check that a minimum exists, that the "
+        "functions are smooth, and that the active constraints have independent gradients."
     ),
 }
 
@@ -130,9 +130,10 @@ def raise_if_failed(result: Minimum, strict: bool) -> None:
 def _minimize(program: Program, x0: Array, limits: Limits, strict: Any) -> Minimum:
     outcome = ascent.solve(*lax.stop_gradient((program, x0, limits)))
     candidate, n, split = outcome.candidate, len(x0), program.num_equalities
-    held = program.binding(candidate.multipliers)
+    # Ones and zeros to multiply by. A boolean mask would stop a failure's NaN on its way back.
+    held = jnp.maximum(program.is_equality.astype(x0.dtype), jnp.sign(candidate.multipliers))
     u = jnp.append(candidate.point.x, candidate.multipliers)
-    u = stationary(_lagrangian, _invert, u, (program, held), (candidate, held, outcome.lengths))
+    u = stationary(_lagrangian, _invert, u, (program, held), (candidate, held, outcome.units))
     result = Minimum(
         x=u[:n],
         value=_envelope(candidate.point.values[0], u, (program, held)),
@@ -152,12 +153,12 @@ def _lagrangian(u: Array, args: tuple[Program, Array]) -> Array:
     program, held = args
     x, multipliers = jnp.split(u, [len(u) - len(held)])
     values = program.values(x)
-    return values[0] + multipliers @ jnp.where(held, values[1:], 0)
+    return values[0] + multipliers @ (held * values[1:])
 
 
 def _invert(state: Any) -> Inverse:
-    candidate, held, lengths = state
-    return candidate.inverse(held, lengths)  # type: ignore[no-any-return]
+    candidate, held, units = state
+    return candidate.inverse(held > 0, units)  # type: ignore[no-any-return]
 
 
 @jax.custom_jvp

@@ -1,4 +1,4 @@
-"""Units for the variables and the functions, read from the problem so that its own do not matter."""
+"""Units for the variables and the functions, read from the problem so that no scale matters."""
 
 from typing import NamedTuple
 
@@ -59,6 +59,13 @@ class Units(NamedTuple):
         constraints = jnp.max(slopes * lengths[None], axis=1)
         constraints = jnp.where(constraints > 0, constraints, jnp.where(values > 0, values, 1))
         return cls(lengths, jnp.where(objective > 0, objective, fallback), constraints)
+
+    def moved(self, point: Point, bends: Array, lengths: Array, fallback: Array) -> "Units":
+        """The units at a later point. A spike of curvature, as in p ln p near 0, is left out."""
+        units = Units.at(point, bends, lengths, fallback)
+        usual = 100 * self.objective * jnp.max(lengths / self.x) ** 2
+        ceiling = jnp.maximum(usual, jnp.max(jnp.abs(point.slopes[0]) * lengths))
+        return units._replace(objective=jnp.minimum(units.objective, ceiling))
 
     @property
     def multipliers(self) -> Float[Array, " m"]:

@@ -1,0 +1,340 @@
+"""`jp.constrained` against PRML's examples, SciPy, duality and finite differences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from common import assert_close, derivative_checker
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+import jaxprml as jp
+from jaxprml import Status
+from jaxprml.constrained import dual_function, lagrangian, minimize
+
+# Most tests share one program: quadratics of 3 variables, each a matrix on (1, a, b, c).
+# Row 0 is the objective, and then come 2 equalities and 6 inequalities.
+SIZE, EQUALITIES, INEQUALITIES = 3, 2, 6
+
+
+def quadratics(function):
+    """The matrices of (f, [g...], [h...]) = function(a, b, c), padded with idle constraints."""
+
+    def values(x):
+        f, g, h = function(*x)
+        return np.array([f, *g, *[0] * (EQUALITIES - len(g)), *h, *[-1] * (INEQUALITIES - len(h))])
+
+    axes, origin = np.eye(SIZE), values(np.zeros(SIZE))
+    forms = np.zeros((len(origin), SIZE + 1, SIZE + 1))
+    forms[:, 0, 0] = origin
+    for i, u in enumerate(axes, 1):
+        forms[:, 0, i] = (values(u) - values(-u)) / 2
+        for j, v in enumerate(axes, 1):
+            forms[:, i, j] = (values(u + v) - values(u) - values(v) + origin) / 2
+    return forms
+
+
+def functions(forms):
+    def rows(part):
+        return lambda x: forms[part] @ jnp.append(1, x) @ jnp.append(1, x)
+
+    constraints = {"equalities": slice(1, 3), "inequalities": slice(3, None)}
+    return rows(0), {name: rows(part) for name, part in constraints.items()}
+
+
+@jax.jit
+def solve(forms, x0=(0.0, 0.0, 0.0), strict=True, max_steps=2000):
+    f, constraints = functions(forms)
+    return minimize(f, x0, **constraints, strict=strict, max_steps=max_steps)
+
+
+def run(forms, x0=(0, 0, 0), strict=True, max_steps=2000, dtype=float):
+    return jax.device_get(solve(forms.astype(dtype), np.array(x0, dtype), strict, max_steps))
+
+
+def random_convex(seed):
+    rng = np.random.default_rng(seed)
+    forms = np.zeros((1 + EQUALITIES + INEQUALITIES, SIZE + 1, SIZE + 1))
+    roots = rng.normal(size=(len(forms), SIZE, SIZE))
+    curved = np.array([1, 0, 0, 1, 1, 0, 0, 0, 0])[:, None, None]
+    forms[:, 1:, 1:] = curved * roots @ roots.mT / 4
+    forms[:, 0, 1:] = rng.normal(size=(len(forms), SIZE))
+    forms[0, 0, 1:] *= 5
+    forms[2], forms[3:, 0, 0] = 0, -rng.uniform(0.2, 1, INEQUALITIES)
+    return forms
+
+
+# name: the problem, a start, the minimum, and the leading entries of the minimiser.
+SOLVABLE = {
+    "circle": (lambda a, b, c: (a + b, [a * a + b * b - 2], []), [0, 0, 0], -2, [-1, -1]),
+    "from the maximum": (lambda a, b, c: (a + b, [a * a + b * b - 2], []), [1, 1, 0], -2, [-1, -1]),
+    "linear program": (
+        lambda a, b, c: (-3 * a - 5 * b, [], [a - 4, 2 * b - 12, 3 * a + 2 * b - 18, -a, -b]),
+        *([0, 0, 0], -36, [2, 6]),
+    ),
+    "degenerate vertex": (
+        lambda a, b, c: (-a - b, [], [a - 1, b - 1, a + b - 2, 2 * a + b - 3, -a, -b]),
+        *([0, 0, 0], -2, [1, 1]),
+    ),
+    "a whole face": (lambda a, b, c: (-a - b, [], [a + b - 2, -a, -b]), [0, 0, 0], -2, []),
+    "redundant": (
+        lambda a, b, c: (a * a + b * b, [a + b - 1, 2 * a + 2 * b - 2], [1 - a - b, 0.5 - a]),
+        *([0, 0, 0], 0.5, [0.5, 0.5]),
+    ),
+    "no interior": (lambda a, b, c: ((a - 3) ** 2, [], [a - 1, 1 - a]), [0, 0, 0], 4, [1]),
+    "weakly active": (
+        lambda a, b, c: (a * a + (b - 1) ** 2, [], [-a, b - 1]),
+        [3, -2, 0],
+        0,
+        [0, 1],
+    ),
+    "concave, right": (lambda a, b, c: (-a * a, [], [-a, a - 1]), [0, 0, 0], -1, [1]),
+    "concave, left": (lambda a, b, c: (-a * a, [], [a, -a - 1]), [0, 0, 0], -1, [-1]),
+    "epigraph": (
+        lambda a, b, c: (b, [], [(a - 1) ** 2 - b, (a + 1) ** 2 - b]),
+        *([0, 0, 0], 1, [0, 1]),
+    ),
+    "far start": (
+        lambda a, b, c: ((a - 1) ** 2 + (b + 0.25) ** 2, [], [-b, a - 0.75]),
+        *([1e6, 1e6, 0], 0.125, [0.75, 0]),
+    ),
+    "no objective": (lambda a, b, c: (0, [a * a + b * b - 1], [a - b]), [2, 1, 0], 0, []),
+}
+INFEASIBLE = {
+    "bounds": lambda a, b, c: (a * a, [], [1 - a, a]),
+    "narrowly": lambda a, b, c: (a * a, [], [1.001 - a, a - 1]),
+    "equalities": lambda a, b, c: (a * a, [a + b - 1, a + b - 2], []),
+    "no root": lambda a, b, c: (a + b * b, [a * a + 1], []),
+    "disc and plane": lambda a, b, c: (a + b, [], [a * a + b * b - 1, 3 - a - b]),
+    "and falling": lambda a, b, c: (-a, [], [1 - a + b, a - b]),
+    "constant": lambda a, b, c: (a * a, [], [1]),
+}
+UNBOUNDED = {
+    "cone": lambda a, b, c: (-a - b, [], [a - b - 1, -a, -b]),
+    "line": lambda a, b, c: (-a, [a - 3 * b - 1], []),
+    "valley": lambda a, b, c: (a + (a - b) ** 2, [], []),
+    "saddle": lambda a, b, c: (a * a - b * b, [], [1 - a]),
+}
+each_dtype = pytest.mark.parametrize("dtype", [np.float64, np.float32])
+
+
+def test_prml_e5():
+    # PRML maximises 1 - x1² - x2² on x1 + x2 = 1, and finds (1/2, 1/2) with λ = 1.
+    best = run(quadratics(lambda a, b, c: (a * a + b * b - 1, [1 - a - b], [])))
+    assert_close(best.x[:2], [0.5, 0.5], 1e-14)
+    assert_close(best.equality_multipliers, [1, 0], 1e-14)
+    assert_close(best.value, -0.5, 1e-14)
+
+
+@pytest.mark.parametrize(("bound", "multiplier"), [(1, 1), (0, 0), (-1, 0)])
+def test_an_inequality_is_active_or_has_no_multiplier(bound, multiplier):
+    best = run(quadratics(lambda a, b, c: (a * a + b * b - 1, [], [bound - a - b])), [2, 1, 0])
+    assert_allclose(best.x[:2], multiplier / 2, atol=1e-14)
+    assert_allclose(best.inequality_multipliers[0], multiplier, atol=1e-14)
+    assert best.active.tolist() == [bound >= 0] + [False] * 5
+    assert np.all(best.inequality_multipliers[~best.active] == 0)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", SOLVABLE)
+def test_known_minima_in_any_units(name, dtype):
+    function, x0, value, x = SOLVABLE[name]
+    forms, rng, atol = quadratics(function), np.random.default_rng(0), 100 * np.finfo(dtype).eps
+    for decades in [0] + [np.finfo(dtype).precision // 2] * 4:
+        rows, unit = (10 ** rng.uniform(-decades, decades, n) for n in (len(forms), SIZE))
+        columns = np.append(1, 1 / unit)
+        scaled = forms * rows[:, None, None] * np.outer(columns, columns)
+        best = run(scaled, x0 * unit, dtype=dtype)
+        assert best.ok
+        assert best.x.dtype == best.value.dtype == dtype
+        assert_allclose(best.value / rows[0], value, atol, atol)
+        assert_allclose((best.x / unit)[: len(x)], x, atol, atol)
+        # The KKT conditions, in the original units.
+        z = np.append(1, best.x / unit)
+        weights = np.r_[1, best.equality_multipliers, best.inequality_multipliers] * rows / rows[0]
+        assert_allclose((weights @ ((forms + forms.mT) @ z))[1:], 0, atol=10 * atol)
+        assert np.all(weights[3:] >= 0)
+        assert np.all(forms[1:] @ z @ z <= 10 * atol)
+
+
+def test_offsets_do_not_matter():
+    forms = random_convex(0)
+    best, shift = run(forms), np.eye(SIZE + 1)
+    shift[1:, 0] = -np.array([300, -100, 0.5])
+    moved = shift.T @ forms @ shift
+    moved[0, 0, 0] += 1e12
+    assert_close(run(moved, -shift[1:, 0]).x + shift[1:, 0], best.x, 1e-9)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", INFEASIBLE | UNBOUNDED)
+def test_no_optimum_is_reported(name, dtype):
+    forms = quadratics((INFEASIBLE | UNBOUNDED)[name])
+    best = run(forms, dtype=dtype)
+    assert best.status == Status.NO_OPTIMUM
+    assert best.infeasible == (name in INFEASIBLE)
+    assert np.isnan([best.value, *best.x]).all()
+    assert np.isfinite(run(forms, strict=False, dtype=dtype).x).all()
+
+
+def test_other_failures_are_reported():
+    short = run(random_convex(0), max_steps=2)
+    assert (short.status, short.steps, short.infeasible) == (Status.MAX_STEPS, 2, False)
+    assert run(random_convex(0), [0, np.nan, 0]).status == Status.INVALID_INPUT
+    # The only feasible point has no multiplier.
+    assert run(quadratics(lambda a, b, c: (a, [], [a * a]))).status == Status.ILL_CONDITIONED
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_agrees_with_scipy(seed):
+    forms = random_convex(seed)
+
+    def rows(part, sign=1):
+        return lambda x: sign * forms[part] @ np.append(1, x) @ np.append(1, x)
+
+    constraints = [{"type": "eq", "fun": rows(1)}, {"type": "ineq", "fun": rows(slice(3, 9), -1)}]
+    peer = optimize.minimize(
+        rows(0), np.zeros(SIZE), method="SLSQP", jac="3-point", constraints=constraints, tol=1e-13
+    )
+    best = run(forms)
+    assert_close(best.x, peer.x, 1e-6)
+    assert_close(best.value, peer.fun, 1e-8)
+    assert best.kkt_residual < 1e-14
+
+
+@jax.jit
+def dual(forms, lam, mu):
+    f, constraints = functions(forms)
+    q = dual_function(f, np.zeros(SIZE), **constraints)
+    return jax.value_and_grad(q, (0, 1))(lam, mu)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weak_and_strong_duality(seed):
+    forms, rng = random_convex(seed), np.random.default_rng(seed)
+    best = run(forms)
+    for _ in range(10):
+        lam, mu = rng.normal(size=EQUALITIES), rng.exponential(size=INEQUALITIES)
+        value, slopes = dual(forms, lam, mu)
+        assert value < best.value
+        form = np.tensordot(np.r_[1, lam, mu], forms + forms.mT, 1) / 2
+        z = np.append(1, -np.linalg.solve(form[1:, 1:], form[0, 1:]))
+        assert_close(value, z @ form @ z, 1e-12)
+        assert_close(np.concatenate(slopes), forms[1:] @ z @ z, 1e-12)
+    value, _ = dual(forms, best.equality_multipliers, best.inequality_multipliers)
+    assert_close(value, best.value, 1e-12)
+
+
+def test_the_dual_of_a_concave_problem_leaves_a_gap():
+    # -a² on [0, 1] has the minimum -1, but its Lagrangian is unbounded at any multipliers.
+    forms = quadratics(SOLVABLE["concave, right"][0])
+    value, (_, slopes) = dual(forms, np.zeros(EQUALITIES), np.ones(INEQUALITIES))
+    assert value == -np.inf
+    assert np.isnan(slopes).all()
+
+
+def test_the_lagrangian_is_the_weighted_sum():
+    function = lagrangian(
+        lambda x: x @ x, equalities=lambda x: x[0] - 3, inequalities=[jnp.sum, lambda x: x - 5]
+    )
+    assert function([1, 2], 10, [1, 0, 2]) == 5 - 20 + 3 - 6
+    with pytest.raises(ValueError, match="inequality_multipliers must have one entry for each"):
+        function([1, 2], 10)
+
+
+def test_the_svm_dual_closes_its_gap():
+    t = np.tile([1.0, -1], 15)
+    x = np.random.default_rng(0).normal(size=(30, 2)) + 0.6 * t[:, None]
+
+    @jax.jit
+    def fit(c):
+        return minimize(
+            lambda a: jnp.sum(((a * t) @ x) ** 2) / 2 - jnp.sum(a),
+            np.zeros(30),
+            equalities=lambda a: a @ t,
+            inequalities=[lambda a: -a, lambda a: a - c],
+        )
+
+    for c in [1e-3, 1.0, 1e3]:
+        best = jax.device_get(fit(c))
+        w = (best.x * t) @ x
+        hinge = np.maximum(0, 1 - t * (x @ w + best.equality_multipliers))
+        assert_close(-best.value, w @ w / 2 + c * hinge.sum(), 1e-10)
+    # The classes overlap, so there is no hard margin.
+    assert (fit(np.inf).status, fit(np.inf).infeasible) == (Status.NO_OPTIMUM, False)
+
+
+def test_maximum_entropy_in_a_plain_float32_call():
+    # Steps must stay where ln p is defined, and a curvature of 1e13 must not hide other errors.
+    energy = np.array([[0, 5], [12, 30]])
+    with jax.enable_x64(False):
+        best = minimize(
+            lambda x: jnp.sum(x["p"] * (jnp.log(x["p"]) + energy)) + (x["z"] - 2) ** 2,
+            {"p": np.full((2, 2), 0.25), "z": 0},
+            equalities=lambda x: x["p"].sum() - 1,
+        )
+    assert_allclose(best.x["p"], special.softmax(-energy), rtol=1e-5)
+    assert_close(best.x["z"], 2, 1e-6)
+    assert best.inequality_multipliers.shape == best.active.shape == (0,)
+
+
+def hock_schittkowski_71(radius, volume, tilt):
+    def sphere(x):
+        return x @ x - radius
+
+    return minimize(
+        lambda x: x[0] * x[3] * jnp.sum(x[:3]) + tilt * x[2],
+        [1, 5, 5, 1],
+        equalities=[sphere, lambda x: tilt * sphere(x)],  # The second is redundant.
+        inequalities=[lambda x: volume - jnp.prod(x), lambda x: 1 - x, lambda x: x - 5],
+    )
+
+
+def test_first_and_second_derivatives():
+    def summary(radius, volume, tilt):
+        best = hock_schittkowski_71(radius, volume, tilt)
+        return best.value + jnp.sum(jnp.sin(best.x)) + best.inequality_multipliers[0] ** 2
+
+    derivative_checker(summary)({"radius": 40, "volume": 25, "tilt": 1})
+
+
+def test_lanes_fail_alone_and_multipliers_are_sensitivities():
+    volumes = np.array([25, 200, np.nan])
+
+    def lane(index):  # The functions close over a traced integer too.
+        def value(extra):
+            best = hock_schittkowski_71(40.0, jnp.asarray(volumes)[index] + extra, 1.0)
+            return best.value, best
+
+        return jax.grad(value, has_aux=True)(0.0)
+
+    slopes, best = jax.device_get(jax.jit(jax.vmap(lane))(np.arange(3)))
+    assert best.status.tolist() == [Status.CONVERGED, Status.NO_OPTIMUM, Status.INVALID_INPUT]
+    assert_close(best.value[0], 17.0140173, 1e-8)
+    assert_close(best.x[0], [1, 4.7429996, 3.8211500, 1.3794083], 1e-7)
+    assert_close(slopes[0], best.inequality_multipliers[0, 0])
+    assert np.isnan([slopes[1:], best.value[1:]]).all()
+
+
+def test_an_infeasible_plain_call_raises_with_x64_off():
+    with jax.enable_x64(False), pytest.raises(jp.FitError, match=r"NO_OPTIMUM: .* infeasible"):
+        minimize(jnp.square, 0, inequalities=[lambda x: x, lambda x: 1 - x])
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"f": 3}, TypeError, "f must be a function"),
+        ({"f": jnp.square}, ValueError, "f must return one number"),
+        ({"x0": []}, ValueError, "x0 is empty"),
+        ({"x0": ["a"]}, TypeError, "x0 holds text"),
+        ({"equalities": {"type": "eq"}}, TypeError, "equalities must be a function"),
+        ({"equalities": lambda x: None}, TypeError, "equalities must return real numbers"),
+        ({"inequalities": lambda x: x <= 1}, TypeError, "as a - b"),
+        ({"tol": 2}, ValueError, "tol is relative"),
+        ({"max_steps": -1}, ValueError, "max_steps must be a whole number"),
+    ],
+)
+def test_bad_arguments(changes, error, message):
+    with pytest.raises(error, match=message):
+        minimize(**{"f": jnp.sum, "x0": [1, 2]} | changes)
