@@ -61,10 +61,8 @@ class Kernel(Module):
         return True
 
     def times(self, x: Rows, z: Float[Array, "M D"], a: Float[Array, "M *J"]) -> Array:
-        """`matrix(x, z) @ a`."""
-        values = evaluate(self, x, z)
-        # XLA fuses a sum with the kernel's formula, and a product it does not.
-        return jnp.sum(values * a[None], axis=1) if a.ndim == 1 else values @ a
+        """`matrix(x, z) @ a`. If the kernel `ignores_origin`, z is already centred."""
+        return _product(evaluate(self, x, z), a)
 
     def magnitude(self, x: Rows) -> Float[Array, " N"]:
         """The size of the numbers that go into k(x[n], x[n]), and so of its rounding error."""
@@ -93,6 +91,11 @@ def evaluate(kernel: Kernel, x: Rows, z: Float[Array, "M D"]) -> Float[Array, "N
 
 
 _evaluate = compiled(evaluate)
+
+
+def _product(values: Float[Array, "N M"], a: Float[Array, "M *J"]) -> Float[Array, "N *J"]:
+    # XLA fuses a sum with the kernel's formula, and a matrix product it does not.
+    return jnp.sum(values * a[None], axis=1) if a.ndim == 1 else values @ a
 
 
 class Linear(Kernel):
@@ -152,14 +155,19 @@ class RBF(_Scaled):
     ignores_origin = True
 
     def matrix(self, x: Rows, z: Rows) -> Array:
-        # Expanding the square makes it a matrix product, and centring keeps that from cancelling.
         origin = lax.stop_gradient(jnp.mean(z, axis=0, keepdims=True))
-        x, z = x - origin, z - origin
-        products = x @ (2 * self._per_input(z) * z).T
-        return jnp.exp(products - self._squared_norm(x)[:, None] - self._squared_norm(z)[None])
+        return self._of_centred(x - origin, z - origin)
+
+    def times(self, x: Rows, z: Rows, a: Array) -> Array:
+        return _product(self._of_centred(x, z), a)
 
     def magnitude(self, x: Rows) -> Float[Array, " N"]:
         return 1 + self._squared_norm(x)
+
+    def _of_centred(self, x: Rows, z: Rows) -> Array:
+        """Expanding the square makes it a matrix product, which far from the origin cancels."""
+        products = x @ (2 * self._per_input(z) * z).T
+        return jnp.exp(products - self._squared_norm(x)[:, None] - self._squared_norm(z)[None])
 
     def _squared_norm(self, x: Rows) -> Float[Array, " N"]:
         return jnp.sum(self._per_input(x) * x * x, axis=1)

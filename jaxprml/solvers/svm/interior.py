@@ -1,0 +1,101 @@
+"""An interior-point method for the blocks on which SMO crawls.
+
+SMO needs steps in proportion to the condition of the kernel matrix and to C. Mehrotra's
+predictor and corrector need about 20 Cholesky factors whatever those are.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Float
+
+from jaxprml.arrays import dot, epsilon, map_leaves, select
+from jaxprml.solvers.svm.dual import Vector, masked_mean, rounding
+from jaxprml.solvers.svm.smo import Block
+
+_MAX_STEPS = 60
+# The share of the way to the boundary that a step may go.
+_REACH = 0.995
+
+
+class _Iterate(NamedTuple):
+    """A move strictly inside the box, as its distances from the lower and the upper bounds."""
+
+    room: Float[Array, "2 q"]
+    #: The multipliers of those bounds.
+    price: Float[Array, "2 q"]
+    intercept: Array
+
+
+def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
+    """The best move found, and the violation that it leaves, which is infinite if none was."""
+    matrix, r, box = block
+    width, diagonal = box.upper - box.lower, jnp.abs(jnp.diagonal(matrix))
+    moves = width > 0
+    width = jnp.where(moves, width, 1)
+
+    def move_at(room: Array) -> Vector:
+        # The nearer bound has the more digits.
+        d = jnp.where(room[0] < room[1], box.lower + room[0], box.upper - room[1])
+        return jnp.where(moves, d, 0)
+
+    def snapped(now: _Iterate) -> tuple[Vector, Array]:
+        """The move with each variable on the bound that holds it, if one does."""
+        held = now.room * (diagonal + 1 / width)[None] < now.price
+        d = move_at(jnp.where(held & (now.room <= now.room[::-1]), 0, now.room))
+        d = box.balanced(d, jnp.sum(d))
+        feasible = jnp.abs(jnp.sum(d)) <= 4 * epsilon(d) * jnp.sum(jnp.abs(d))
+        return d, jnp.where(feasible, box.violation(d, r - dot(matrix, d)), jnp.inf)
+
+    def step(state: tuple[_Iterate, tuple[Vector, Array], Array]) -> tuple[object, ...]:
+        now, best, count = state
+        now = _predict_and_correct(block, moves, move_at(now.room), now)
+        found = snapped(now)
+        return now, select(found[1] < best[1], found, best), count + 1
+
+    def unfinished(state: tuple[_Iterate, tuple[Vector, Array], Array]) -> Array:
+        now, (d, left), count = state
+        goal = jnp.maximum(tol, rounding(d, diagonal))
+        return (left > goal) & (count < _MAX_STEPS) & jnp.isfinite(now.intercept)
+
+    room = jnp.stack([width, width]) / 2
+    pull = jnp.max(jnp.where(moves, jnp.abs(r - dot(matrix, move_at(room))), 0))
+    start = _Iterate(room, jnp.full_like(room, pull + 1), jnp.zeros_like(pull))
+    nothing = jnp.zeros_like(r), jnp.full_like(pull, jnp.inf)
+    return lax.while_loop(unfinished, step, (start, nothing, jnp.int32(0)))[1]  # type: ignore[arg-type, return-value]
+
+
+def _predict_and_correct(block: Block, moves: Array, d: Vector, now: _Iterate) -> _Iterate:
+    """One Newton step towards the optimality conditions, with `room * price` kept positive."""
+    room, price, _ = now
+    sides = jnp.asarray([[1], [-1]], d.dtype)
+    # The ridge only covers what rounding may have taken from a singular matrix.
+    barrier = jnp.sum(price / room, axis=0) + 32 * epsilon(d) * jnp.diagonal(block.matrix)
+    hessian = block.matrix + jnp.diag(barrier)
+    identity = jnp.eye(len(d), dtype=d.dtype)
+    factor = cho_factor(jnp.where(moves[:, None] & moves[None], hessian, identity), lower=True)
+    gradient = block.r - dot(block.matrix, d) - now.intercept
+    along_sum = cho_solve(factor, moves.astype(d.dtype))
+
+    def direction(products: Array) -> _Iterate:
+        """Towards the point where `room * price` equals `products`."""
+        push = gradient + jnp.sum(sides * products / room, axis=0)
+        free = cho_solve(factor, jnp.where(moves, push, 0))
+        shift = (jnp.sum(free) + jnp.sum(d)) / jnp.sum(along_sum)
+        change = sides * (free - shift * along_sum)[None]
+        repricing = (products - price * change) / room - price
+        return _Iterate(change, jnp.where(moves[None], repricing, 0), shift)
+
+    def advance(change: _Iterate, reach: float) -> _Iterate:
+        fastest = jnp.maximum(jnp.max(-change.room / room), jnp.max(-change.price / price))
+        size = reach / jnp.maximum(fastest, reach)
+        return map_leaves(lambda value, by: value + size * by, now, change)
+
+    def mean_product(point: _Iterate) -> Array:
+        return masked_mean(jnp.mean(point.room * point.price, axis=0), moves)
+
+    guess, current = direction(jnp.zeros_like(room)), mean_product(now)
+    goal = current * (mean_product(advance(guess, 1)) / current) ** 3
+    return advance(direction(goal - guess.room * guess.price), _REACH)
