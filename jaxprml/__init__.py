@@ -5,6 +5,7 @@ from jaxprml import (
     constrained,
     datasets,
     decision,
+    distributions,
     information,
     kernels,
     likelihoods,
@@ -26,6 +27,7 @@ from jaxprml.models.svm import SVM
 from jaxprml.models.svm_fit import SVMFit
 from jaxprml.pytree import parameter, replace, static
 from jaxprml.selection import criteria
+from jaxprml.selection.calibrate import CalibratedFit, calibrate
 from jaxprml.selection.resampling import bias_variance, bootstrap
 from jaxprml.selection.score import score
 from jaxprml.selection.sweep import Sweep, sweep
@@ -34,6 +36,7 @@ from jaxprml.status import FitError, Status
 
 __all__ = [
     "SVM",
+    "CalibratedFit",
     "CellVote",
     "Fit",
     "FitError",
@@ -48,10 +51,12 @@ __all__ = [
     "bases",
     "bias_variance",
     "bootstrap",
+    "calibrate",
     "constrained",
     "criteria",
     "datasets",
     "decision",
+    "distributions",
     "fit",
     "fit_budget",
     "information",

@@ -246,7 +246,7 @@ def _as_matrix(table: Table) -> Table:
 
 
 def readable(values: Any) -> Any:
-    """`values` on the host, or `None` under `jit` or `vmap`. Under `grad` alone they can be read."""
+    """`values` on the host, or `None` under `jit` or `vmap`. `grad` alone hides nothing."""
     values = jax.lax.stop_gradient(values) if is_traced(values) else values
     return None if is_traced(values) else np.asarray(values)
 

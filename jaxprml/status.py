@@ -39,7 +39,7 @@ _ADVICE = {
     Status.ILL_CONDITIONED: (
         "this precision cannot resolve the answer, because columns are nearly dependent, nearly "
         "constant or, in a wide design, of very different sizes. Use fewer basis functions, a "
-        "stronger penalty, or bases.Standardize() as the first stage of the basis."
+        "stronger penalty or shrinkage, or bases.Standardize() as the first stage of the basis."
     ),
     Status.INVALID_INPUT: (
         "the data, the basis functions or a hyperparameter hold values that are not finite or "

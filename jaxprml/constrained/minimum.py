@@ -14,7 +14,7 @@ from jaxprml.constrained import ascent
 from jaxprml.constrained.program import Constraints, Function, Program, join, read_point
 from jaxprml.pytree import Record, is_traced
 from jaxprml.solvers.implicit import Inverse, stationary
-from jaxprml.solvers.problem import Limits
+from jaxprml.solvers.problem import Limits, read_limits
 from jaxprml.status import FitError, Status, nan_unless
 
 _INFEASIBLE = (
@@ -98,19 +98,9 @@ def minimize(
     program = Program.of(lambda x: functions(unravel(x)), start)
     # Each call traces new functions, so a shared `jit` would only hoard their programs.
     run = compiled(functools.partial(_minimize))
-    result: Minimum = run(program, start, _read_limits(tol, max_steps), strict)
+    result: Minimum = run(program, start, read_limits(tol, max_steps), strict)
     raise_if_failed(result, strict)
     return result.updated(x=unravel(result.x))
-
-
-def _read_limits(tol: Any, max_steps: Any) -> Limits:
-    if not (tol is None or is_traced(tol) or 0 < tol < 1):
-        raise ValueError(f"tol is relative, so it must be above 0 and under 1, not {tol}.")
-    if not (max_steps is None or is_traced(max_steps)):
-        if not (0 <= max_steps < 2**31 and max_steps == int(max_steps)):
-            raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")
-        max_steps = int(max_steps)
-    return Limits(tol, max_steps)
 
 
 def raise_if_failed(result: Minimum, strict: bool) -> None:

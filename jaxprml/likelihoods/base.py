@@ -46,7 +46,7 @@ class Likelihood(Module):
         raise NotImplementedError(f"{type(self).__name__} must define log_prob(f, t).")
 
     def log_kernel(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        """`log_prob + log_normaliser()`. Solvers use it, since a large constant would cost digits."""
+        """`log_prob + log_normaliser()`. Solvers use it: a large constant would cost digits."""
         return self.log_prob(f, t)
 
     def log_normaliser(self) -> Any:

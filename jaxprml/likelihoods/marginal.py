@@ -99,7 +99,8 @@ def _log_prob(one: Marginal, t: Array) -> Array:
 def _quantile(one: Marginal, p: Array) -> Array:
     def excess(one: Marginal, p: Array, t: Array) -> Array:
         t = jnp.floor(t) if one.likelihood.discrete else t
-        return one._average(lambda f: one.likelihood.cdf(f, t)) - p
+        # p goes inside the average, whose weights may add up to a little under it.
+        return one._average(lambda f: one.likelihood.cdf(f, t) - p)
 
     fixed = lax.stop_gradient((one, p))
     start = fixed[0].likelihood.mean(fixed[0].output)

@@ -84,7 +84,7 @@ class Poisson(Likelihood):
 
 
 class Huber(Likelihood):
-    """ln p(t | f) = -r²/2 for r = |t - f| up to `delta`, and -delta (r - delta/2) beyond, less ln Z.
+    """ln p(t | f) = -r²/2 for r = |t - f| up to `delta`, else -delta (r - delta/2), less ln Z.
 
     `delta` is in the units of t. A row further off than that pulls no harder, so outliers have a
     bounded effect. Z makes it a density, whose core has variance 1.

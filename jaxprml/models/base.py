@@ -52,7 +52,7 @@ class Model(Module):
         raise TypeError(f"A {type(self).__name__} is fitted in closed form, so it takes no init.")
 
     def with_classes(self, t: Any) -> Self:
-        """A classifier with its `classes` settled for the labels t. Other models stay as they are."""
+        """A classifier with its `classes` settled for the labels t. Other models are unchanged."""
         return self
 
     def placed(self, data: Data) -> Self:
@@ -84,6 +84,9 @@ class Model(Module):
 
     def check_targets(self, inputs: Inputs) -> None:
         """After a failure, name any target that this model cannot take."""
+
+    def check_prior(self) -> None:
+        """Refuse, where the values can be read, a prior that gives no evidence."""
 
     def fit_leaving_out(self, data: Data, init: Any, limits: Limits) -> "Fit":
         """A fit that predicts each training row as if that row had been left out."""

@@ -168,7 +168,7 @@ def _infinite_unless(determined: Array, variance: Array) -> Array:
 
 
 def _dof(belief: Posterior) -> Array:
-    return belief.joint.count - belief._by_target(lambda spread: spread.rank)  # type: ignore[no-any-return]
+    return belief.joint.terms - belief._by_target(lambda spread: spread.rank)  # type: ignore[no-any-return]
 
 
 def _effective_dof(belief: Posterior) -> Array:

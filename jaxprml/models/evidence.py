@@ -23,12 +23,12 @@ class Joint(NamedTuple):
     """ln p(t, coef) = constant - energy at the mode, for one target.
 
     If the noise has an unknown variance s², `energy` is divided by it, and `constant` falls by
-    ln s for each of `count` rows and penalised coefficients.
+    ln s for each of its `terms`: the rows and the penalised coefficients.
     """
 
     constant: Array
     energy: Array
-    count: Array
+    terms: Array
     #: Whether every coefficient has a proper prior.
     proper: Array
 
@@ -40,13 +40,13 @@ class Joint(NamedTuple):
         if problem.penalty is None:
             return cls(zero, zero, zero, jnp.asarray(not coef.size))
 
-        def terms(penalty: Penalty, coef: Array) -> tuple[Array, Array]:
+        def prior(penalty: Penalty, coef: Array) -> tuple[Array, Array]:
             return penalty.log_normaliser(coef), jax.grad(penalty.value)(coef + 1) > 0
 
         if isinstance(problem, CoupledProblem):
-            normaliser, penalised = problem.by_output(terms, coef.reshape(-1, problem.count))
+            normaliser, penalised = problem.by_output(prior, coef.reshape(-1, problem.count))
         else:
-            normaliser, penalised = terms(problem.penalty, coef)
+            normaliser, penalised = prior(problem.penalty, coef)
         return cls(
             -jnp.sum(normaliser), zero, jnp.sum(penalised, dtype=zero.dtype), penalised.all()
         )
@@ -58,14 +58,14 @@ class Joint(NamedTuple):
         if problem.likelihood.quadratic:
             constant, energy = constant - problem.least_loss(), solution.misfit / 2
         energy += self.energy + problem.penalty_value(solution.u)
-        return Joint(constant, energy, self.count + rows, self.proper)
+        return Joint(constant, energy, self.terms + rows, self.proper)
 
     def log_evidence(self, log_det: Array, rank: Any, unknown_noise: bool) -> Array:
         """Laplace's integral over the coefficients, PRML 4.137, and then over ln s² if unknown."""
         volume = self.constant + (rank * math.log(2 * math.pi) - log_det) / 2
         if not unknown_noise:
             return volume - self.energy  # type: ignore[no-any-return]
-        half_dof = (self.count - rank) / 2
+        half_dof = (self.terms - rank) / 2
         return volume + gammaln(half_dof) - half_dof * jnp.log(self.energy)  # type: ignore[no-any-return]
 
 

@@ -11,7 +11,7 @@ from jaxprml.arrays import compiled, map_leaves, under_jit
 from jaxprml.inputs import Data, Inputs, read_data
 from jaxprml.models.base import Fit, Model, classes_of
 from jaxprml.pytree import is_traced, walk
-from jaxprml.solvers.problem import Limits
+from jaxprml.solvers.problem import Limits, read_limits
 from jaxprml.status import FitError, Status
 
 
@@ -46,7 +46,7 @@ def fit(
     model, inputs = read_call(model, x, t, weights)
     if init is not None:
         init = model.read_init(init, inputs.data)
-    result = fit_data(model, inputs.data, init, _read_limits(tol, max_steps), strict)
+    result = fit_data(model, inputs.data, init, read_limits(tol, max_steps), strict)
     result = result.updated(input_names=inputs.x.names)
     raise_if_failed(result.status, model, inputs, "The fit", strict, result.explain)
     return result
@@ -102,18 +102,6 @@ def in_dtype[T](tree: T, dtype: Any) -> T:
         return leaf if leaf.dtype == dtype and not leaf.weak_type else leaf.astype(dtype)
 
     return map_leaves(convert, tree)
-
-
-def _read_limits(tol: Any, max_steps: Any) -> Limits:
-    if tol is not None and not is_traced(tol):
-        if not 0 <= tol < 1:
-            raise ValueError(f"tol is relative, so it must be at least 0 and under 1, not {tol}.")
-        tol = float(tol)
-    if max_steps is not None and not is_traced(max_steps):
-        if not (0 <= max_steps < 2**31 and max_steps == int(max_steps)):
-            raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")
-        max_steps = np.int32(max_steps)
-    return Limits(tol, max_steps)
 
 
 def raise_if_failed(

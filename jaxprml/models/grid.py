@@ -124,7 +124,7 @@ def _ends(problem: Problem, by_column: bool = False) -> tuple[Array, Array, Arra
     `by_column` makes them multiples of a profile, which charges columns of any size alike.
     """
     pull, squares, status = _null_model(problem)
-    penalty = (problem.for_one_output() if isinstance(problem, CoupledProblem) else problem).penalty
+    penalty = problem.for_one_output().penalty
     assert penalty is not None
     pull, profile = jnp.where(squares > 0, pull, 0), jnp.ones_like(pull)
     alone = jnp.where(pull > 0, ratio(pull, squares), 1)

@@ -139,6 +139,11 @@ class Linear(Model):
         value, resolved = setup.by_target(evidence, solution)
         return value, setup.finish(solution).unless_unresolved(resolved)
 
+    def check_prior(self) -> None:
+        lam = readable(self.penalty.lam) if isinstance(self.penalty, Scaled) else None
+        if lam is not None and not lam.all():
+            raise ValueError(IMPROPER)
+
     def condensed(self, paths: Collection[str], data: Data) -> tuple[Self, Data]:
         moves_basis = any(path.startswith("basis") for path in paths)
         tall = len(data.x) > 2 * (self.count_columns(data) + 2)

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxprml import solvers
 from jaxprml.arrays import compiled, map_leaves, select
@@ -15,8 +16,8 @@ from jaxprml.models.evidence import Joint, require_gaussian_prior, spread_of
 from jaxprml.models.fitting import in_dtype, quick_then_careful, raise_if_failed, require_model
 from jaxprml.models.linear import Linear
 from jaxprml.models.setup import Setup
-from jaxprml.solvers.problem import Limits, Problem
-from jaxprml.status import Status, first_status
+from jaxprml.solvers.problem import Limits, Problem, Solution
+from jaxprml.solvers.spread import Spread
 
 # Up to this many coefficients a wide posterior is held as a matrix, which shows its null space.
 _DENSE = 1024
@@ -40,7 +41,7 @@ def posterior(
 
     >>> model = jp.Linear(None, jp.likelihoods.Gaussian(1.0), jp.penalties.Ridge(1.0), False)
     >>> belief = jp.posterior(model, [1, 1], [1, 1])
-    >>> print(np.round(belief.coef, 4), np.round(belief.covariance, 4), belief.log_evidence.round(4))
+    >>> print(belief.coef.round(4), belief.covariance.round(4), belief.log_evidence.round(4))
     [0.6667] [[0.3333]] -2.7205
     """
     require_model(model)
@@ -53,7 +54,7 @@ def posterior(
     earlier = prior and prior.updated(input_names=None)
     result = quick_then_careful(_posterior, model, inputs.data, earlier)
     raise_if_failed(result.status, model, inputs, "The posterior")
-    return result.updated(input_names=prior.input_names if prior else inputs.x.names)  # type: ignore[no-any-return]
+    return result.updated(input_names=prior.input_names if prior else inputs.x.names)
 
 
 def _continuing(model: Linear, prior: Any) -> Linear:
@@ -115,49 +116,40 @@ def _read_rows(
 
 @compiled
 def _posterior(model: Linear, data: Data, prior: Posterior | None, *, careful: bool) -> Posterior:
-    # With no weight at all, the solver gets rows to work on, and its answer is set aside.
-    empty = jnp.all(data.frequencies == 0) & model.is_placed
-    if data.weights is not None:
-        data = select(empty, map_leaves(jnp.zeros_like, data), data.without_wild_rows())
-    rows = (
-        data
-        if data.weights is None
-        else data.updated(weights=data.weights + empty.astype(data.x.dtype))
-    )
-    setup = Setup.of(model, rows, frame=prior and prior.frame)
-    if (offset := setup.frame.offset) is not None:
-        offset = jnp.where(empty, prior.frame.offset if prior else 0, offset)
-        setup = setup._replace(frame=setup.frame.updated(offset=offset))
+    setup, weights, empty = _set_up(model, data, prior)
 
-    def infer(problem: Problem, earlier: Any) -> Any:
+    def infer(problem: Problem, earlier: Any) -> tuple[Solution, Joint, Spread]:
         joint, belief = earlier or (Joint.of_prior(problem), None)
-        problem = problem.updated(prior=belief)
-        start = belief.mean if belief else problem.zeros()
+        problem, start = problem.updated(prior=belief), belief.mean if belief else problem.zeros()
         solution = solvers.solve(problem, start, Limits(careful=careful))
-        idle = map_leaves(jnp.zeros_like, solution)._replace(u=start)
-        solution, problem = select(empty, idle, solution), problem.updated(weights=data.frequencies)
+        solution = select(empty, map_leaves(jnp.zeros_like, solution)._replace(u=start), solution)
+        problem = problem.updated(weights=weights)
         spread = spread_of(problem, solution.u, careful, _DENSE)
         return solution, joint.with_rows(problem, solution), spread
 
-    earlier = prior and (prior.joint, prior.precisions())
-    solution, joint, spread = setup.by_target(infer, earlier)
-    fit = setup.finish(solution)
-    status = first_status(
-        (~fit.ok, fit.status),
-        (~(jnp.asarray(prior.ok) if prior else jnp.asarray(True)), prior.status if prior else 0),
-        (~spread.resolved.all(), Status.ILL_CONDITIONED),
-    )
+    solution, joint, spread = setup.by_target(infer, prior and (prior.joint, prior.precisions()))
+    fit = setup.finish(solution).unless_unresolved(spread.resolved)
+    if prior is not None:
+        fit = fit.updated(status=jnp.where(prior.ok, fit.status, prior.status))
     # Targets that differ only in t have one spread between them.
-    shared = setup.has_one_hessian and (prior is None or prior.shared)
-    return (
-        (ClassifierPosterior if classes_of(model) else Posterior)(
-            **vars(fit) | {"status": status},
-            joint=joint,
-            spread=map_leaves(lambda a: a[..., 0], spread)
-            if shared and data.t.ndim > 1
-            else spread,
-            shared=shared or data.t.ndim == 1,
-        )
-        .with_noise()
-        .nan_if_failed()
-    )
+    shared = data.t.ndim == 1 or (setup.has_one_hessian and (prior is None or prior.shared))
+    if shared and data.t.ndim > 1:
+        spread = map_leaves(lambda a: a[..., 0], spread)
+    kind = ClassifierPosterior if classes_of(model) else Posterior
+    return kind(**vars(fit), joint=joint, spread=spread, shared=shared).with_noise().nan_if_failed()
+
+
+def _set_up(model: Linear, data: Data, prior: Posterior | None) -> tuple[Setup, Array, Array]:
+    """The set-up, the weights, and whether they are all 0.
+
+    If so, the solver gets rows of zeros to work on, and its answer is to be set aside.
+    """
+    weights, empty = data.frequencies, jnp.all(data.frequencies == 0) & model.is_placed
+    if data.weights is not None:
+        stand_in = map_leaves(jnp.zeros_like, data).updated(weights=jnp.ones_like(weights))
+        data = select(empty, stand_in, data.without_wild_rows())
+    setup = Setup.of(model, data, frame=prior and prior.frame)
+    if (offset := setup.frame.offset) is not None:
+        before: Any = prior.frame.offset if prior else 0
+        setup = setup._replace(frame=setup.frame.updated(offset=jnp.where(empty, before, offset)))
+    return setup, weights, empty

@@ -157,6 +157,6 @@ def advance(task: Task, plan: Plan, state: State, until: Any, *, careful: bool) 
         )
 
     def unfinished(state: State) -> Array:
-        return jnp.any(state.lanes.status == RUNNING) & (state.evaluations < until)
+        return jnp.any(state.lanes.status == RUNNING) & (state.evaluations < until)  # type: ignore[no-any-return]
 
     return lax.while_loop(unfinished, tick, state)

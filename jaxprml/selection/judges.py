@@ -43,6 +43,9 @@ class Judge(Record):
         """The verdict on one model. `init` is the `warm` of an earlier verdict."""
         raise NotImplementedError
 
+    def check(self, model: Model) -> None:
+        """After a failure, name what in the model this criterion cannot take."""
+
     def lane_bytes(self, model: Model, data: Data) -> int:
         """The memory that one verdict needs."""
         return 2 * model.footprint(data)[0]
@@ -124,6 +127,9 @@ class MinusEvidence(Judge):
         evidence, fit = model.log_evidence(data, init, Limits(careful=careful))
         score = -evidence if self.per_target else -jnp.sum(evidence)
         return Verdict.of(score, fit.status, fit.warm_start())
+
+    def check(self, model: Model) -> None:
+        model.check_prior()
 
     def unit(self, score: Array) -> Array:
         return jnp.ones_like(score)  # One nat: a change of units only shifts the score.

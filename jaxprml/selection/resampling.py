@@ -59,7 +59,9 @@ def _resampled_fits(model: Model, data: Data, keys: Array, *, careful: bool) -> 
 
     def fit(key: Array) -> Fit:
         if data.weights is None:
-            counts = jnp.zeros(rows, data.x.dtype).at[jax.random.randint(key, rows, 0, rows)].add(1)
+            counts = (
+                jnp.zeros(rows, data.x.dtype).at[jax.random.randint(key, (rows,), 0, rows)].add(1)
+            )
         else:
             weights = jax.lax.stop_gradient(data.weights)
             total = jnp.sum(weights)
@@ -110,7 +112,8 @@ def bias_variance(
             "xs and ts must stack L data sets of N rows, as (L, N) or (L, N, D) and (L, N) or "
             f"(L, N, K), but they have shapes {xs.shape} and {ts.shape}."
         )
-    model, inputs = read_call(model, *(a.reshape(-1, *a.shape[2:]) for a in (xs, ts)), None)
+    x, t = (a.reshape(-1, *a.shape[2:]) for a in (xs, ts))
+    model, inputs = read_call(model, x, t, None)
     if classes_of(model):
         raise TypeError("bias_variance splits a squared error, so it needs a regression model.")
     data, dtype = inputs.data, inputs.data.x.dtype

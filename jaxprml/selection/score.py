@@ -43,9 +43,11 @@ def score(
     [ 1. -1.]
     """
     model, inputs = read_call(model, x, t, weights)
-    verdict = quick_then_careful(_score, model, inputs.data, bind(criterion, inputs, per_target))
-    if not is_traced(verdict.status):
-        raise_if_failed(np.max(np.asarray(verdict.status)), model, inputs, "A fit inside score")
+    judge = bind(criterion, inputs, per_target)
+    verdict = quick_then_careful(_score, model, inputs.data, judge)
+    if not is_traced(verdict.status) and (worst := np.max(np.asarray(verdict.status))):
+        judge.check(model)
+        raise_if_failed(worst, model, inputs, "A fit inside score")
     return verdict.score
 
 
@@ -81,7 +83,7 @@ def _score(model: Model, data: Data, judge: Judge, *, careful: bool) -> Verdict:
 def refit(model: Model, inputs: Inputs, factors: Factored | None = None) -> Fit:
     """The fit of a chosen model to all the rows, from their factors if those resolve it."""
     model = in_dtype(model, inputs.data.x.dtype)
-    fit = factors and _fit_from(factors, model, inputs.data)
+    fit = None if factors is None else _fit_from(factors, model, inputs.data)
     if fit is None or int(fit.status) != Status.CONVERGED:
         fit = fit_data(model, inputs.data, None, Limits(), True)
     fit = fit.updated(input_names=inputs.x.names)

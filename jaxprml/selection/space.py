@@ -164,7 +164,7 @@ class Space(Record):
         """Stages of moves along one bounded path at a time. The `advised` paths come last."""
         bounded = [path for path in self.units if _domain(self.model, path).lower > -np.inf]
         others = [path for path in bounded if path not in advised]
-        stages = [(path, _FAR) for path in others]
+        stages: list[tuple[str, Any]] = [(path, _FAR) for path in others]
         stages += [(path, _NEAR) for path in bounded if others and path in advised]
         return [
             jnp.outer(jnp.asarray(steps, self.low.dtype), self._filled({path: 1}))

@@ -144,9 +144,10 @@ def _with_best(
     result: Sweep, job: Job, inputs: Inputs, axes: list[Axis], factors: Factored | None
 ) -> tuple[Sweep, list[str]]:
     """The result with its best point, and a note for each axis whose edge that lies on."""
-    assert result.scores is not None
+    scores = result.scores
+    assert scores is not None
     assert job.judge is not None
-    best, score = _least(result.scores, len(axes))
+    best, score = _least(scores, len(axes))
     chosen, traced = list(zip(axes, best, strict=True)), is_traced(score)
     numbers = {axis.path: axis.at(i) for axis, i in chosen if traced or not axis.looped}
     choices = tuple((axis.path, axis.at(i)) for axis, i in chosen if axis.path not in numbers)
@@ -158,10 +159,10 @@ def _with_best(
     result = result.updated(_best_numbers=numbers, _best_choices=choices)
     if traced and any(axis.looped for axis in axes):
         # The shape of the best fit is not known until the program runs.
-        return result.updated(best_score=result.scores[best]), []
+        return result.updated(best_score=scores[best]), []
 
     model = _changed(job.model, numbers | dict(choices), inputs)
-    if is_traced(result.scores):  # Only the best point is differentiated, so no other can fail it.
+    if is_traced(scores):  # Only the best point is differentiated, so no other can fail it.
         score = _scored_as(score, model, job.data, job.judge)
     if result.fits is not None and not is_traced(result) and not job.judge.per_target:
         fit = result.fits[tuple(map(int, best))]

@@ -16,5 +16,5 @@ def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
         solution = kinked.solve(problem, init, limits)
     return solution._replace(
         loss=shortcut(Problem.loss, solution.loss, problem, solution.u),
-        misfit=shortcut(Problem.misfit, solution.misfit, problem, solution.u),
+        misfit=shortcut(type(problem).misfit, solution.misfit, problem, solution.u),
     )

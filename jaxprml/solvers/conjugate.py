@@ -12,6 +12,8 @@ from jaxprml.arrays import ratio
 from jaxprml.pytree import Record
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import Curvature
+from jaxprml.solvers.problem import Expansion
+from jaxprml.status import nan_unless
 
 type Linear = Callable[[Array], Array]
 
@@ -39,7 +41,7 @@ def conjugate_gradients(multiply: Linear, precondition: Linear, b: Array, accura
         iterate,
         (jnp.zeros_like(b), b, preferred, first, 0),
     )
-    return x + 0 * first  # type: ignore[no-any-return]  # A NaN must not pass for a solution.
+    return nan_unless(~jnp.isnan(first), x)
 
 
 def loss_hessian(problem: CoupledProblem, u: Array, stiffness: Any) -> Linear:
@@ -50,7 +52,7 @@ def loss_hessian(problem: CoupledProblem, u: Array, stiffness: Any) -> Linear:
 
     def multiply(v: Array) -> Array:
         change = matrix @ problem.table(v)
-        return (matrix.T @ (weights * (bend(change) + stiffness * change))).ravel()
+        return (matrix.T @ (weights * (bend(change) + stiffness * change))).ravel()  # type: ignore[no-any-return]
 
     return multiply
 
@@ -63,6 +65,13 @@ class Iterative(Record):
     shared: Curvature
     stiffness: Any = 0.0
     accuracy: Any = 1e-4
+
+    def for_step(self, point: Expansion, damping: Array) -> "Iterative":
+        """Damped, and only as accurate as the distance from the optimum repays."""
+        gradient = point.gradient + jax.grad(self.problem.penalty_value)(self.u)
+        distance = ratio(jnp.sqrt(jnp.abs(gradient @ self.precondition(gradient))), point.scale)
+        accuracy = jnp.clip(jnp.sqrt(distance), 1e-3, 0.1)
+        return self.updated(stiffness=damping * point.reference, accuracy=accuracy)
 
     def _each(self, method: Linear, r: Array) -> Array:
         return jax.vmap(method, 1, 1)(self.problem.table(r)).ravel()

@@ -66,6 +66,10 @@ class CoupledProblem(Problem):
         """The gradient of each row's loss in its outputs."""
         return jax.grad(lambda f: jnp.sum(self.row_loss(f, t)))(f)  # type: ignore[no-any-return]
 
+    def losses_and_slopes(self, f: Float[Array, "n K"], t: Array) -> tuple[Array, Array]:
+        losses, pull_back = jax.vjp(lambda f: self.row_loss(f, t), f)
+        return losses, pull_back(jnp.ones_like(losses))[0]
+
     def row_derivatives(self, f: Array, t: Array) -> tuple[Array, Float[Array, "n K K"]]:
         slopes, bend = jax.linearize(lambda f: self.slopes(f, t), f)
         axes = jnp.eye(self.count, dtype=f.dtype)
@@ -79,6 +83,10 @@ class CoupledProblem(Problem):
         top = jax.nn.one_hot(jnp.argmax(self.shifted(f), axis=1), self.count, dtype=f.dtype)
         _, column = jax.jvp(lambda f: self.slopes(f, t), (f,), (top,))
         return jnp.sum(jnp.abs(column), axis=1) / self.count
+
+    def damped_curvatures(self, u: Float[Array, " P*K"], stiffness: Any) -> Float[Array, " N"]:
+        f = jnp.where((self.weights > 0)[:, None], self.design.times(self.table(u)), 0)
+        return self.typical_curvatures(f, self.t) + stiffness  # type: ignore[no-any-return]
 
     def squares(self, u: Float[Array, " P*K"]) -> Float[Array, " P*K"]:
         """Roughly the loss's curvature along each coordinate."""
@@ -95,17 +103,18 @@ class CoupledProblem(Problem):
         if self.penalty is not None:
             penalty = map_leaves(lambda leaf: jnp.mean(leaf, axis=0), self.penalties())
         prior = self.prior and self.prior.for_one_output(self.count)
-        return _Uncoupled(**vars(self) | {"penalty": penalty, "prior": prior})
+        return _Uncoupled(**vars(self.updated(penalty=penalty, prior=prior)))
 
     def misfit(self, u: Float[Array, " P*K"]) -> Array:
         return jnp.zeros((), u.dtype)
 
-    def hessian(self, u: Float[Array, " P*K"], frame: Float[Array, "P P"]) -> Array:
-        size, count = len(frame), self.count
+    def hessian(self, u: Float[Array, " P*K"], frame: Float[Array, "P P"] | None) -> Array:
+        size, count = self.design.shape[1], self.count
 
         def term(block: Array, weights: Array, t: Array) -> Array:
             f = jnp.where((weights > 0)[:, None], block @ self.table(u), 0)
-            rows, curvatures = block @ frame, self.row_derivatives(f, t)[1]
+            rows = block if frame is None else block @ frame
+            curvatures = self.row_derivatives(f, t)[1]
             if size <= count**2:  # Whichever product has the smaller temporary.
                 pairs = (weights[:, None] * rows)[:, :, None] * rows[:, None]
                 return jnp.einsum("nab,nkl->akbl", pairs, curvatures)

@@ -81,7 +81,7 @@ def _polish(problem: CoupledProblem, v: Array, u: Array, point: Expansion, bend:
         trials = trial_points(jnp.where(kinked, v, 0), direction) + jnp.where(kinked, 0, v)[None]
 
         def change(w: Array) -> Array:
-            return (w - v) @ (pull + bend(w - v) / 2) + jnp.sum(_each(problem, w) - before)  # type: ignore[no-any-return]
+            return (w - v) @ (pull + bend(w - v) / 2) + jnp.sum(_each(problem, w) - before)
 
         # Newton's own step wins unless another is better by more than rounding.
         before = _each(problem, v)

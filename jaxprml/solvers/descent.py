@@ -103,7 +103,7 @@ def descend(
 def _runs_away(problem: Problem, u: Array, step: Step, flat_steps: Array) -> Array:
     def is_level(u: Array) -> Array:
         far = u + _FAR * step.direction
-        return jax.jvp(problem.objective, (far,), (step.direction,))[1] <= step.size**2 / 2  # type: ignore[no-any-return]
+        return problem.objective_along(far, step.direction)[1] <= step.size**2 / 2
 
     return when(flat_steps > _FLAT_STEPS, is_level, u, jnp.asarray(False))
 
@@ -115,7 +115,7 @@ def _step_length(problem: Problem, u: Array, point: Expansion, step: Step, searc
 
     def shorten(state: tuple[Array, Array]) -> tuple[Array, Array]:
         length = state[0] / 4
-        value, slope = jax.jvp(problem.objective, (u + length * step.direction,), (step.direction,))
+        value, slope = problem.objective_along(u + length * step.direction, step.direction)
         falls = value <= start - 1e-4 * length * step.size**2
         # Near the optimum rounding hides the fall, but the slope still shows it (Hager and Zhang).
         levels_out = (value <= start + blur) & (slope <= 0.8 * step.size**2)

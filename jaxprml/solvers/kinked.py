@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jaxprml.arrays import epsilon, map_leaves, ratio
 from jaxprml.penalties import Penalty
-from jaxprml.solvers import cyclic, homotopy, working_set
+from jaxprml.solvers import cyclic, homotopy, screening, working_set
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.descent import Step, descend
 from jaxprml.solvers.implicit import Inverse, stationary
@@ -54,6 +54,10 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     """One working-set solve if the likelihood is quadratic, else one per Newton step."""
     if isinstance(problem, CoupledProblem):
         return cyclic.minimise(problem, init, limits)
+    if screening.applies(problem):
+        u = problem.zeros() if init is None else init
+        columns, pull = problem.design.columns(0), screening.pulls(problem, u)
+        return screening.minimise(minimise, problem, columns, u, pull, limits)[0]
     penalty, free = _penalty(problem), problem.free
 
     def minimise_model(model: LeastSquares, u: Array | None, limits: Limits) -> Outcome:
@@ -110,7 +114,7 @@ def unpinned(problem: Problem, u: Array) -> Array:
     def can_move(penalty: Penalty, coef: Array, squares: Array) -> Array:
         nudge = next_to_zero(coef)
         loose = penalty.prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
-        return (coef != 0) | (loose & (squares > 0))  # type: ignore[no-any-return]
+        return (coef != 0) | (loose & (squares > 0))
 
     coef = problem.table(u)[problem.free :]
     if isinstance(problem, CoupledProblem):

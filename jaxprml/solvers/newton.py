@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxprml.arrays import epsilon, ratio
+from jaxprml.solvers import quasi_newton
 from jaxprml.solvers.conjugate import Iterative
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import Curvature, factoriser, has_dual, primal_factor
@@ -17,44 +18,41 @@ from jaxprml.solvers.problem import RUNNING, Expansion, Limits, Problem, Solutio
 from jaxprml.status import Status, first_status
 
 
-def minimise(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curvature]:
+def minimise(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Any]:
     """The minimiser of least norm, and the factored Hessian there. Iteration starts from u."""
-    if isinstance(problem, CoupledProblem):
-        return _minimise_coupled(problem, u, limits)
     if problem.is_quadratic and not has_dual(problem):
         return minimise_quadratic(problem, Moments.of(problem), limits)
-    factor_at = factoriser(problem, limits.careful)
     if problem.is_quadratic:
-        factor = factor_at(u, problem.weights * problem.constant_curvature())
+        factor = factoriser(problem, limits.careful)(u, problem.curvatures(u))
         return refine(problem, problem.zeros(), factor, limits), factor
-
-    def propose(u: Array, point: Expansion, damping: Array) -> Step:
-        _, curvatures = problem.working_response(u, damping, point.reference)
-        factor = factor_at(u, problem.weights * curvatures)
-        return _step(problem, factor, u, point)._replace(extra=factor)
-
-    solution, factor = descend(problem, Solution.start(u), limits, propose)
-    return solution._replace(rank=factor.rank), factor
+    return _iterate(problem, problem.project(u), limits)
 
 
-def _minimise_coupled(problem: CoupledProblem, u: Array, limits: Limits) -> tuple[Solution, Any]:
+def _iterate(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curvature | Iterative]:
     factor_at = factoriser(problem.for_one_output(), limits.careful)
 
-    def propose(u: Array, point: Expansion, damping: Array) -> Step:
-        stiffness, table = damping * point.reference, problem.table(u)
-        f = jnp.where((problem.weights > 0)[:, None], problem.design.times(table), 0)
-        curvatures = problem.typical_curvatures(f, problem.t) + stiffness
-        factor = Iterative(
-            problem, u, factor_at(table[:, 0], problem.weights * curvatures), stiffness
-        )
-        # Far from the optimum, an exact step would be wasted.
-        gradient = point.gradient + jax.grad(problem.penalty_value)(u)
-        distance = ratio(jnp.sqrt(jnp.abs(gradient @ factor.precondition(gradient))), point.scale)
-        factor = factor.updated(accuracy=jnp.clip(jnp.sqrt(distance), 1e-3, 0.1))
-        return _step(problem, factor, u, point)._replace(extra=factor.shared)
+    def factor(u: Array, stiffness: Any) -> Curvature:
+        curvatures = problem.weights * problem.damped_curvatures(u, stiffness)
+        return factor_at(problem.first_output(u), curvatures)
 
-    solution, shared = descend(problem, Solution.start(problem.project(u)), limits, propose)
-    return solution._replace(rank=shared.rank), Iterative(problem, solution.u, shared)
+    def for_all_outputs(u: Array, one: Curvature) -> Curvature | Iterative:
+        return Iterative(problem, u, one) if isinstance(problem, CoupledProblem) else one
+
+    def propose(u: Array, point: Expansion, damping: Array) -> Step:
+        one = factor(u, damping * point.reference)
+        whole = for_all_outputs(u, one)
+        if isinstance(whole, Iterative):
+            whole = whole.for_step(point, damping)
+        return _step(problem, whole, u, point)._replace(extra=one)
+
+    if quasi_newton.applies(problem, limits):
+        memory, rough = quasi_newton.Memory.empty(problem), quasi_newton.rough_copy(problem)
+        quick, _ = quasi_newton.minimise(problem, u, memory, rough, limits)
+        if not limits.careful:  # Only a derivative needs the factor, so XLA otherwise drops it.
+            return quick, for_all_outputs(quick.u, factor(quick.u, 0))
+        u = jnp.where(quick.status == Status.CONVERGED.value, quick.u, u)
+    solution, last = descend(problem, Solution.start(u), limits, propose)
+    return solution._replace(rank=last.rank), for_all_outputs(solution.u, last)
 
 
 def minimise_quadratic(

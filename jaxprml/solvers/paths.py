@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import MEMORY_BUDGET, map_in_chunks, map_in_turn, select
 from jaxprml.likelihoods import Gaussian
-from jaxprml.solvers import homotopy, kinked, newton, working_set
+from jaxprml.solvers import homotopy, kinked, newton, quasi_newton, screening, working_set
 from jaxprml.solvers.curvature import DualFactor, factoriser
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.lanes import in_chunks
@@ -41,17 +41,23 @@ def solve_paths(
     quadratic = problem.likelihood.quadratic and penalty is not None
     follow = homotopy.applies(problem) and not careful
     from_moments = homotopy.fits_whole(problem) if follow else quadratic and rows > 2 * columns
+    large = quasi_newton.applies(problem, limits) and not careful
+    rough = quasi_newton.rough_copy(problem) if large else None
 
     def solve(split: tuple[Array, Moments | None]) -> Solution:
         own, moments = problem.updated(weights=split[0]), split[1]
         if own.offset is not None:
             own = own.updated(offset=own.likelihood.infinite_intercept(own.t, own.weights))
+        if rough is not None:
+            return quasi_newton.follow(own, lams, rough)
         if follow:
             return homotopy.follow(own, lams, moments)
         if from_moments:
             return _compressed_path(own, moments or Moments.of(own), lams, limits)
         return in_chunks(_path, own, lams, limits)
 
+    if rough is not None:  # The folds then share each pass over the rows.
+        return map_in_chunks(solve, (weights, None), 40 * len(problem.zeros()) ** 2 + 2**22)
     shared = None
     if parts and from_moments and 2 * len(weights) * columns**2 * lams.itemsize <= MEMORY_BUDGET:
         shared = Moments.without_each(problem, parts, len(weights))
@@ -95,6 +101,15 @@ def _path(problem: Problem, lams: Array, limits: Limits) -> Solution:
         def solve(start: Any, lam: Array) -> tuple[Any, Solution]:
             outcome = working_set.minimise(model, penalty.updated(lam=lam), start, limits, sizes)
             return outcome.iterate, kinked.least_squares_solution(problem, model, outcome)
+
+    elif screening.applies(problem):
+        cold = problem.zeros(), screening.pulls(problem, problem.zeros())
+        columns = problem.design.columns(0)
+
+        def solve(start: Any, lam: Array) -> tuple[Any, Solution]:
+            u, pull = start
+            solution, pull = screening.minimise(kinked.minimise, at(lam), columns, u, pull, limits)
+            return (solution.u, pull), solution
 
     else:
         cold = problem.zeros()

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import dot, epsilon, ratio
 from jaxprml.likelihoods import Likelihood
 from jaxprml.penalties import Penalty
-from jaxprml.pytree import Record, static
+from jaxprml.pytree import Record, is_traced, static
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.quadratic import Quadratic
 
@@ -39,6 +40,19 @@ class Limits(Record):
     def steps(self, default: int) -> Any:
         """`max_steps`, or the solver's default."""
         return default if self.max_steps is None else self.max_steps
+
+
+def read_limits(tol: Any, max_steps: Any) -> Limits:
+    """A user's `tol` and `max_steps`, checked."""
+    if tol is not None and not is_traced(tol):
+        if not 0 <= tol < 1:
+            raise ValueError(f"tol is relative, so it must be at least 0 and under 1, not {tol}.")
+        tol = float(tol)
+    if max_steps is not None and not is_traced(max_steps):
+        if not (0 <= max_steps < 2**31 and max_steps == int(max_steps)):
+            raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")
+        max_steps = np.int32(max_steps)
+    return Limits(tol, max_steps)
 
 
 class Solution(NamedTuple):
@@ -111,6 +125,10 @@ class Problem(Record):
         """u with a column for each output, if a target has several."""
         return u.reshape(self.design.shape[1], *self.likelihood.outputs)
 
+    def first_output(self, u: Float[Array, " P"]) -> Float[Array, " P"]:
+        """The first column of `table`."""
+        return u.reshape(self.design.shape[1], -1)[:, 0]
+
     def project(self, u: Float[Array, " P"]) -> Float[Array, " P"]:
         """u without any part that only tells coupled outputs apart from their equivalents."""
         return u
@@ -145,7 +163,7 @@ class Problem(Record):
 
         return jax.hessian(moved)(self.zeros())
 
-    def hessian(self, u: Float[Array, " P"], frame: Float[Array, "P P"]) -> Float[Array, "P P"]:
+    def hessian(self, u: Float[Array, " P"], frame: Float[Array, "P P"] | None) -> Array:
         """The objective's Hessian, in the coordinates of `penalty_hessian`."""
         return self.design.gram(self.curvatures(u), frame) + self.penalty_hessian(u, frame)  # type: ignore[no-any-return]
 
@@ -155,12 +173,20 @@ class Problem(Record):
             return self.weights * self.constant_curvature()
         return self.weights * self.row_derivatives(self.outputs(u), self.t)[1]
 
+    def damped_curvatures(self, u: Float[Array, " P"], stiffness: Any) -> Float[Array, " N"]:
+        """Each row's curvature, made positive and raised by `stiffness`."""
+        return self.working_response(u, stiffness, 1)[1]
+
+    def for_one_output(self) -> "Problem":
+        """The problem whose Hessian Newton's method factors."""
+        return self
+
     def shifted(self, f: Float[Array, "n *K"]) -> Float[Array, "n *K"]:
         """f plus `offset`, made finite so that its derivatives are."""
         return f if self.offset is None else f + jnp.clip(self.offset, -_REMOTE, _REMOTE)[None]
 
     def row_loss(self, f: Float[Array, " n"], t: Float[Array, " n"]) -> Float[Array, " n"]:
-        """-ln p(t | f), up to a constant. Mapping over rows guarantees that they are independent."""
+        """-ln p(t | f), up to a constant. Mapping over rows keeps them independent."""
         return -jnp.asarray(jax.vmap(self.likelihood.log_kernel)(self.shifted(f), t), f.dtype)
 
     def row_derivatives(self, f: Array, t: Array) -> tuple[Array, Array]:
@@ -209,14 +235,29 @@ class Problem(Record):
         overflows = ~jnp.isfinite(lax.stop_gradient(self.row_loss(f, self.t)))
         return _zero_where(overflows & (self.weights == 0), f)
 
-    def objective(self, u: Float[Array, " P"]) -> Array:
-        """The objective, a block of rows at a time."""
+    def loss_and_gradient(self, u: Float[Array, " P"]) -> tuple[Array, Float[Array, " P"]]:
+        """One pass over the rows, with nothing else to compute."""
 
-        def loss(block: Array, weights: Array, t: Array) -> Array:
-            return weights @ self.row_loss(_zero_where(weights == 0, dot(block, self.table(u))), t)
+        def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+            f = _zero_where(weights == 0, dot(block, self.table(u)))
+            losses, slopes = self.losses_and_slopes(f, t)
+            return dot(losses, weights), dot(
+                slopes.T * weights[(None,) * (f.ndim - 1)], block
+            ).T.ravel()
 
-        width = math.prod(self.likelihood.outputs)
-        return self.design.sum_rows(loss, self.weights, self.t, width=width) + self.penalty_value(u)  # type: ignore[no-any-return]
+        # Blocks this large are worth sharing among cores.
+        rows = 2**19 // max(self.design.shape[1], 4 * math.prod(self.likelihood.outputs))
+        return self.design.sum_rows(sums, self.weights, self.t, least_rows=max(8, rows))  # type: ignore[no-any-return]
+
+    def losses_and_slopes(self, f: Float[Array, " n"], t: Array) -> tuple[Array, Array]:
+        """Each row's loss, and its derivative in f."""
+        return jax.jvp(lambda f: self.row_loss(f, t), (f,), (jnp.ones_like(f),))
+
+    def objective_along(self, u: Float[Array, " P"], direction: Array) -> tuple[Array, Array]:
+        """The objective at u, and its slope along `direction`."""
+        loss, gradient = self.loss_and_gradient(u)
+        charge, slope = jax.jvp(self.penalty_value, (u,), (direction,))
+        return loss + charge, gradient @ direction + slope
 
     def expand(self, u: Float[Array, " P"]) -> Expansion:
         """One pass over the rows."""
@@ -226,7 +267,7 @@ class Problem(Record):
             f = jnp.where(weights > 0, dot(block, u), 0)
             loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
             terms = [loss, jnp.abs(loss), slope**2, jnp.abs(curvature), (f - level) ** 2]
-            return dot((weights * slope), block), jnp.stack(terms) @ weights
+            return dot((weights * slope), block), jnp.sum(jnp.stack(terms) * weights[None], axis=1)
 
         gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
         loss, absolute_loss, slopes, curvature, variation = totals

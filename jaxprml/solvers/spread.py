@@ -17,7 +17,7 @@ from jaxprml.arrays import epsilon, ratio
 from jaxprml.pytree import Record
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import primal_factor
-from jaxprml.solvers.factor import Matrix, factorise
+from jaxprml.solvers.factor import Factor, Matrix, factorise
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.problem import Problem
 from jaxprml.solvers.quadratic import Quadratic
@@ -71,15 +71,8 @@ class DenseSpread(Spread):
         inner = problem.hessian(u, frame)
         # Directions that nothing determines get a made-up curvature, which is taken out again.
         null = jnp.repeat(jnp.any(factor.null != 0, axis=0), count)
-        padding, hidden, log_padding = jnp.diag(null).astype(u.dtype), 0, 0
-        if isinstance(problem, CoupledProblem):
-            unseen = jnp.eye(count, dtype=u.dtype) - problem.visible
-            stiffness = jnp.where(problem.unpenalised, factor.norms**2, 0)
-            padding += jnp.kron((frame.T * stiffness[None]) @ frame, unseen)
-            hidden = jnp.trace(unseen) * jnp.sum(stiffness > 0).astype(u.dtype)
-            log_padding = jnp.trace(unseen) * jnp.sum(
-                jnp.log(jnp.where(stiffness > 0, stiffness, 1))
-            )
+        padding, hidden, log_padding = _relabelling(problem, factor)
+        padding += jnp.diag(null).astype(u.dtype)
         turn, log_det = _inverse_root(inner + padding)
         root = (frame @ turn.reshape(len(frame), -1)).reshape(len(u), len(u))
         root = jax.vmap(problem.project, 1, 1)(root)
@@ -103,7 +96,7 @@ class DenseSpread(Spread):
 
     def determines(self, rows: Float[Array, "n P"], sizes: Array) -> Bool[Array, " n"]:
         rounding = epsilon(rows) ** 0.5 * jnp.sum(sizes @ jnp.abs(self.null), axis=1)
-        return jnp.sum(jnp.abs(rows @ self.null), axis=1) <= rounding
+        return ~(jnp.sum(jnp.abs(rows @ self.null), axis=1) > rounding)  # A NaN stays one.  # type: ignore[no-any-return]
 
     def variances(self, rows: Float[Array, "n P"]) -> Float[Array, "n *KK"]:
         if self.root.ndim == 2:
@@ -112,11 +105,22 @@ class DenseSpread(Spread):
         return jnp.einsum("nb,nbkl->nkl", rows, jnp.tensordot(rows, covariance, 1))
 
 
-def _rough_factor(problem: Problem, u: Array, careful: bool) -> Any:
+def _relabelling(problem: Problem, factor: Factor) -> tuple[Any, Any, Any]:
+    """A whitened curvature for the shifts that coupled outputs cannot see: it, its rank, ln det."""
     if not isinstance(problem, CoupledProblem):
-        return primal_factor(problem, u, jnp.abs(problem.curvatures(u)), careful)
-    curvatures = problem.weights * problem.typical_curvatures(problem.outputs(u), problem.t)
-    return primal_factor(problem.for_one_output(), problem.table(u)[:, 0], curvatures, careful)
+        return 0, 0, 0
+    frame, stiffness = factor.whitener, jnp.where(problem.unpenalised, factor.norms**2, 0)
+    unseen = jnp.eye(problem.count, dtype=frame.dtype) - problem.visible
+    return (
+        jnp.kron((frame.T * stiffness[None]) @ frame, unseen),
+        jnp.trace(unseen) * jnp.sum(stiffness > 0).astype(frame.dtype),
+        jnp.trace(unseen) * jnp.sum(jnp.log(jnp.where(stiffness > 0, stiffness, 1))),
+    )
+
+
+def _rough_factor(problem: Problem, u: Array, careful: bool) -> Factor:
+    curvatures = problem.weights * problem.damped_curvatures(u, 0)
+    return primal_factor(problem.for_one_output(), problem.first_output(u), curvatures, careful)
 
 
 def _inverse_root(matrix: Matrix) -> tuple[Matrix, Array]:
@@ -165,9 +169,9 @@ class DualSpread(Spread):
 
         def measure(frame: Matrix, parts: Any = (columns, unit, ridge)) -> Matrix:
             seen, along = parts[0] @ frame, parts[1] @ frame
-            return (
+            return (  # type: ignore[no-any-return]
                 seen.T @ seen + size * jnp.outer(along, along) + (frame.T * parts[2][None]) @ frame
-            )  # type: ignore[no-any-return]
+            )
 
         fixed = lax.stop_gradient((columns, unit, ridge))
         rough = fixed[0].T @ fixed[0] + size * jnp.outer(fixed[1], fixed[1]) + jnp.diag(fixed[2])
@@ -187,8 +191,7 @@ class DualSpread(Spread):
             precision=Quadratic(u, diagonal, model.roots[:, None] * problem.design.matrix()),
             log_det=log_det,
             rank=jnp.full_like(mass, len(u)),
-            proper=(jnp.sum(diagonal == 0) <= jnp.sum(curvatures > 0))
-            & (mass >= free * model.mass),
+            proper=jnp.sum(diagonal == 0) <= jnp.sum(curvatures > 0),
             effective_dof=len(curvatures) - jnp.sum(ridge @ residuals**2),
             resolved=factor.resolved & (factor.rank == len(curvatures)),
             model=model,
@@ -209,7 +212,7 @@ class DualSpread(Spread):
         shifted = self.lower + root * jnp.eye(len(self.lower), dtype=root.dtype)
         seen = solve_triangular(self.lower, (own @ padded).T, lower=True)
         seen = solve_triangular(shifted, seen, lower=True, trans="T")
-        spread = (own - seen.T @ padded) / root
+        spread = (own - seen.T @ padded.T) / root
         return jnp.hstack([spread, level / jnp.sqrt(model.mass)]) if free else spread
 
 

@@ -70,9 +70,11 @@ def minimise(
     def check_then_solve(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:
         (point, _, rounds, _), last_worst, last_gap = state
 
+        def target(pull: Array) -> Array:
+            return penalty.prox(point.coef + pull * softness, softness)
+
         def displacement(pull: Array) -> Array:
-            target = penalty.prox(point.coef + pull * softness, softness)
-            return jnp.abs(target - point.coef) * lengths
+            return jnp.abs(target(pull) - point.coef) * lengths
 
         violation = displacement(point.pull)
         worst = jnp.max(violation)
@@ -82,6 +84,8 @@ def minimise(
         noise = 2 * eps * (model.magnitude + jnp.abs(point.coef) @ lengths)
         goal = jnp.maximum(tol * model.magnitude, noise)
         stationary = (worst <= goal) | ((worst <= 64 * noise) & (worst >= last_worst / 2))
+        # However small it is, a start's coefficient that belongs at 0 must go there.
+        stationary &= (rounds > 0) | ~jnp.any((point.coef != 0) & (target(point.pull) == 0))
         # Rounding puts a floor under the gap. There, a well-conditioned support vouches instead.
         small_gap = gap <= jnp.maximum(tol, eps**0.4)
         floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= eps**0.5))

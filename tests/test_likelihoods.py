@@ -1,0 +1,204 @@
+"""Bernoulli, Poisson and Huber against statsmodels, scikit-learn, SciPy and quadrature."""
+
+import jax
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from common import assert_close, derivative_checker
+from scipy import integrate, optimize, special, stats
+from sklearn.linear_model import LogisticRegression
+
+import jaxprml as jp
+from jaxprml.likelihoods import Bernoulli, Categorical, Huber, Poisson
+from jaxprml.penalties import ElasticNet, Lasso, Lq, Ridge
+
+_rng = np.random.default_rng(7)
+X = _rng.normal(size=(60, 4))
+F = X @ [1, -0.8, 0, 0.3] + 0.4
+LABELS = (_rng.uniform(size=60) < special.expit(F)).astype(int)
+COUNTS = _rng.poisson(np.exp(F))
+OUTLYING = F + _rng.standard_t(1.5, size=60)
+PHI = sm.add_constant(X)
+LOGISTIC = jp.Linear(likelihood=Bernoulli())
+#: A likelihood, its targets, and the slope of minus its log-probability.
+CASES = {
+    "bernoulli": (Bernoulli(), LABELS, lambda f: special.expit(f) - LABELS),
+    "poisson": (Poisson(), COUNTS, lambda f: np.exp(f) - COUNTS),
+    "huber": (Huber(0.7), OUTLYING, lambda f: np.clip(f - OUTLYING, -0.7, 0.7)),
+}
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-8), (np.float32, 1e-4)])
+@pytest.mark.parametrize(
+    ("name", "family"), [("bernoulli", sm.families.Binomial), ("poisson", sm.families.Poisson)]
+)
+def test_the_posterior_equals_statsmodels(name, family, dtype, rtol):
+    likelihood, t, _ = CASES[name]
+    belief = jp.posterior(jp.Linear(likelihood=likelihood), X.astype(dtype), t)
+    peer = sm.GLM(t, PHI, family()).fit(method="newton", tol=1e-13)
+    assert_close(belief.summary().estimate, peer.params, rtol)
+    assert_close(belief.covariance, peer.cov_params(), rtol)
+    assert_close(belief.summary().p_value, peer.pvalues, rtol)
+    assert_close(belief.objective, -peer.llf, rtol)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("penalty", "slope", "kink"),
+    [
+        (Ridge(3.0), lambda w: 3 * w, 0),
+        (Lasso(8.0), lambda w: 4 * np.sign(w), 4),
+        (ElasticNet(8.0, 0.5), lambda w: 2 * np.sign(w) + 4 * w, 2),
+        (Lq(4.0, 1.5), lambda w: 3 * np.sign(w) * np.abs(w) ** 0.5, 0),
+    ],
+    ids=["ridge", "lasso", "elastic net", "lq"],
+)
+def test_every_penalty_meets_the_optimality_conditions(name, penalty, slope, kink):
+    likelihood, t, residual = CASES[name]
+    fit = jp.fit(jp.Linear(None, likelihood, penalty), X, t)
+    coef = np.asarray(fit.coef)
+    gradient = residual(X @ coef + float(fit.intercept)) @ PHI
+    excess = np.where(coef == 0, np.abs(gradient[1:]) - kink, np.abs(gradient[1:] + slope(coef)))
+    assert max(abs(gradient[0]), excess.max()) < 1e-8
+
+
+def test_a_logistic_path_equals_scikit_learn_and_starts_at_zero():
+    lams = np.geomspace(100, 1e-3, 6)
+    path = jp.sweep(jp.Linear(None, Bernoulli(), Ridge(1.0)), X, LABELS, over={"penalty.lam": lams})
+    for lam, fit in zip(lams, path.fits, strict=True):
+        peer = LogisticRegression(alpha=lam, solver="newton-cholesky", tol=1e-13).fit(X, LABELS)
+        assert_close(fit.predict_proba(X), peer.predict_proba(X), 1e-8)
+        assert_close(fit.decision_function(X), peer.decision_function(X), 1e-8)
+    sparse = jp.Linear(None, Bernoulli(), Lasso(1.0))
+    top = jp.lambda_grid(sparse, X, LABELS)[0]
+    fits = jp.sweep(sparse, X, LABELS, over={"penalty.lam": top * np.array([1.001, 0.999])}).fits
+    assert np.count_nonzero(fits.coef, axis=1).tolist() == [0, 1]
+
+
+def test_logistic_regression_on_timestamps():
+    plain, moved = jp.fit(LOGISTIC, X, LABELS), jp.fit(LOGISTIC, 1.7e9 + 86400 * X, LABELS)
+    assert_close(moved.coef * 86400, plain.coef)
+    assert_close(moved.predict_proba(1.7e9 + 86400 * X), plain.predict_proba(X))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("likelihood", [Bernoulli(), Categorical()], ids=["bernoulli", "softmax"])
+def test_separable_classes_have_no_optimum_without_a_penalty(likelihood, dtype):
+    t = np.array([0, 0, 0, 1, 1, 1])
+    for x in np.array([[-2, -1, 0, 0, 1, 2], [-3, -2, -1, 1, 2, 3], [0, 0, 0, 0, 0, 1]], dtype):
+        for penalty in (None, Ridge(0.0), Lasso(0.0)):
+            with pytest.raises(jp.FitError, match=r"NO_OPTIMUM.*Add a penalty"):
+                jp.fit(jp.Linear(None, likelihood, penalty), x, t)
+        for lam in (1.0, 1e-6 if dtype == np.float64 else 1e-3):
+            fit = jp.fit(jp.Linear(None, likelihood, Ridge(lam)), x, t)
+            pull = (t - fit.predict_proba(x)[:, 1]) @ x
+            assert_close(lam * fit.coef.ravel()[-1], pull, 1e-7 if dtype == np.float64 else 1e-2)
+
+
+@pytest.mark.parametrize("likelihood", [Bernoulli(), Categorical()], ids=["bernoulli", "softmax"])
+def test_saturated_probabilities_and_a_class_without_weight(likelihood):
+    model, x, t = (
+        jp.Linear(likelihood=likelihood),
+        [0] * 4 + [1] * 4,
+        np.array([0, 0, 0, 1, 0, 1, 1, 1]),
+    )
+    fit = jp.fit(model, x, t, weights=np.ones(8))
+    assert_close(fit.predict_proba([0, 1]), [[0.75, 0.25], [0.25, 0.75]])
+    assert fit.predict([0, 1]).tolist() == [0, 1]
+    for penalty in (None, Ridge(1.0), Lasso(1.0)):
+        fit = jp.fit(jp.replace(model, {"penalty": penalty}), x, t, weights=t)
+        assert fit.predict_proba([0, 1]).tolist() == [[0, 1], [0, 1]]
+
+
+def test_the_logistic_evidence_and_moderated_probabilities_are_near_their_integrals():
+    x, model = X[:, 0], jp.Linear(None, Bernoulli(), Ridge(0.5), intercept=False)
+    belief, w = jp.posterior(model, x, LABELS), np.linspace(-4, 6, 2001)
+    joint = special.log_expit(np.outer(w, x * (2 * LABELS - 1))).sum(1) + stats.norm(
+        0, 2**0.5
+    ).logpdf(w)
+    assert abs(belief.log_evidence - special.logsumexp(joint) - np.log(w[1] - w[0])) < 0.03
+    new = np.array([0.5, 3, 8])
+    laplace = stats.norm(belief.coef[0], belief.covariance[0, 0] ** 0.5).pdf(w)
+    proba = belief.predict_proba(new)[:, 1]
+    assert_close(proba, np.trapezoid(laplace * special.expit(np.outer(new, w)), w), 0.015)
+    assert np.all((proba > 0.5) & (proba < jp.fit(model, x, LABELS).predict_proba(new)[:, 1]))
+    predictive = belief.predictive(new)
+    assert_close(predictive.log_prob([1, 0, 1]), np.log([proba[0], 1 - proba[1], proba[2]]))
+    assert_close(predictive.mean, proba)
+
+
+def test_poisson_s_predictive_distributions():
+    model = jp.Linear(likelihood=Poisson())
+    fit, belief = jp.fit(model, X, COUNTS), jp.posterior(model, X, COUNTS)
+    certain, peer = fit.predictive(X), stats.poisson(fit.predict(X))
+    assert_close(certain.log_prob(COUNTS), peer.logpmf(COUNTS))
+    assert_close(np.stack(certain.interval(0.9)), np.stack(peer.interval(0.9)))
+    assert_close(certain.std, peer.std())
+
+    phi = np.array([1.0, 2, -2, 3, 0])
+    mean, variance = phi @ belief.summary().estimate, phi @ belief.covariance @ phi
+    averaged, rate = (
+        belief.predictive(np.tile(phi[1:], (60, 1))),
+        stats.lognorm(variance**0.5, scale=np.exp(mean)),
+    )
+    assert_close(averaged.mean[0], rate.mean())
+    assert_close(averaged.std[0] ** 2, rate.mean() + rate.var())
+    rates = np.linspace(1e-9, 1000, 20001)
+    pmf = np.trapezoid(stats.poisson.pmf(np.arange(300)[:, None], rates) * rate.pdf(rates), rates)
+    assert_close(np.exp(averaged.log_prob(np.arange(60))), pmf[:60], 1e-7)
+    assert averaged.quantile(0.9)[0] == np.searchsorted(np.cumsum(pmf), 0.9)
+    assert abs(averaged.sample(jax.random.key(0)).mean() - rate.mean()) < 0.5 * averaged.std[0]
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e9])
+def test_poisson_rates_of_any_size(scale):
+    model = jp.Linear(likelihood=Poisson())
+    assert_close(jp.fit(model, X, COUNTS * scale).coef, jp.fit(model, X, COUNTS).coef)
+
+
+def test_huber_equals_scipy_in_any_units():
+    def residuals(w):
+        return PHI @ w - OUTLYING
+
+    tight = dict.fromkeys(["ftol", "xtol", "gtol"], 1e-15)
+    peer = optimize.least_squares(residuals, np.zeros(5), loss="huber", f_scale=0.7, **tight).x
+    for scale, shift in [(1, 0), (1e-8, 0), (1e6, 0), (1, 1e6)]:
+        fit = jp.fit(jp.Linear(likelihood=Huber(0.7 * scale)), X, OUTLYING * scale + shift)
+        assert_close(np.append(fit.intercept - shift, fit.coef) / scale, peer, 1e-7)
+    assert_close(fit.objective, -fit.predictive(X).log_prob(OUTLYING + 1e6).sum())
+
+
+def test_huber_is_a_density():
+    predictive = jp.fit(jp.Linear(likelihood=Huber(0.7)), X, OUTLYING).predictive(X[:1])
+    center = float(predictive.mean[0])
+
+    def moment(power, end=60):
+        r = np.linspace(-60, end, 200_001)
+        return integrate.simpson(
+            r**power * np.exp(predictive.log_prob((center + r)[:, None])[:, 0]), x=r
+        )
+
+    assert_close(moment(0), 1.0)
+    assert_close(moment(2), predictive.std[0] ** 2)
+    for p in (0.01, 0.4, 0.9):
+        assert_close(moment(0, float(predictive.quantile(p)[0]) - center), p, 1e-8)
+
+
+@pytest.mark.parametrize(("name", "penalty"), [("bernoulli", Lasso), ("poisson", Ridge)])
+def test_derivatives_of_leave_one_out(name, penalty):
+    likelihood, t, _ = CASES[name]
+
+    def score(lam, x, weights):
+        model = jp.Linear(None, likelihood, penalty(lam))
+        return jp.score(model, x, t, jp.criteria.LeaveOneOut(), weights=weights)
+
+    derivative_checker(score)({"lam": 4.0, "x": X, "weights": np.ones(60)})
+
+
+def test_errors():
+    with pytest.raises(ValueError, match="at least 0 for a Poisson likelihood, but row 3"):
+        jp.fit(jp.Linear(likelihood=Poisson()), X, np.where(np.arange(60) == 3, -1, COUNTS))
+    with pytest.raises(ValueError, match="Categorical"):
+        jp.fit(LOGISTIC, X, np.arange(60) % 3)
+    with pytest.raises(ValueError, match="delta must be finite and positive"):
+        Huber(0)
