@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from common import assert_close, derivative_checker, difference
 from numpy.testing import assert_allclose
-from svm_common import T_MANY, X_MANY, X_NEW, T, X, blobs, libsvm
+from svm_common import T_MANY, T_NEW, X_MANY, X_NEW, T, X, blobs, libsvm
 
 import jaxprml as jp
 from jaxprml.kernels import RBF, Linear
@@ -99,6 +99,21 @@ def test_many_classes_in_score_and_sweep():
     score = jax.jit(jax.value_and_grad(lambda C: jp.score(jp.SVM(RBF(), C), x, t, criterion)))
     assert_close(result.scores, [score(C)[0] for C in costs])
     assert_close(score(costs[0])[1], (result.scores[1] - result.scores[2]) / 4e-5, 1e-5)
+
+
+def test_tune_finds_the_input_that_matters():
+    """The classes differ in the first input alone."""
+    x, t, criterion = X[:90] * [1, 3], T[:90], jp.criteria.KFold(3)
+    model = jp.SVM(RBF(np.ones(2)))
+    result = jp.tune(model, x, t, over=["C", "kernel.gamma"], criterion=criterion)
+    useful, noise = result.best_params["kernel.gamma"]
+    assert noise < 0.1 * useful
+    plain = [libsvm(jp.SVM(RBF(g), C), x, t) for g in (0.1, 1) for C in (1, 10)]
+    y, x_new = 2 * T_NEW - 1, X_NEW * [1, 3]
+    errors = [
+        np.maximum(1 - y * m.decision_function(x_new), 0).mean() for m in (*plain, result.best_fit)
+    ]
+    assert errors[-1] < min(errors[:-1])
 
 
 def test_any_start_gives_the_same_answer():

@@ -157,7 +157,9 @@ def our_grid():
     def solve(x, t, folds):
         over = {"C": GRID["C"], "kernel.gamma": GRID["gamma"]}
         with warnings.catch_warnings(action="ignore"):  # The best point may lie on an edge.
-            result = jp.sweep(our_model(), x, t, over=over, criterion=jp.criteria.KFold(folds=folds))
+            result = jp.sweep(
+                our_model(), x, t, over=over, criterion=jp.criteria.KFold(folds=folds)
+            )
         return {"hinge": result.scores, "dual": result.best_fit.dual_coef}
 
     return solve
@@ -180,8 +182,15 @@ def peer_grid(make, tol):
 
 
 def grid_judge(x, t, folds):
-    exact = peer_grid(libsvm, 1e-3)(x, t, folds)["hinge"]
-    return lambda hinge, **_: {"hinge": np.max(np.abs(hinge / exact - 1))}
+    """The grid's diagonal, which holds every C and every gamma."""
+    from sklearn.model_selection import PredefinedSplit, cross_val_score
+
+    def loss(C, gamma):
+        model, splits = libsvm(C=C, gamma=gamma, tol=1e-4), PredefinedSplit(folds)
+        return -cross_val_score(model, x, t, scoring=minus_hinge, cv=splits).mean()
+
+    exact = np.array([*map(loss, GRID["C"], GRID["gamma"])])
+    return lambda hinge, **_: {"hinge": np.max(np.abs(np.diagonal(hinge) / exact - 1))}
 
 
 TWO_CLASSES = [
@@ -211,7 +220,8 @@ WORKLOADS = [
         make_data=with_folds,
         make_judge=grid_judge,
         ours=our_grid,
-        peers=peers(peer_grid),
+        # The loosest tolerance that passes on one spam fit. A search would take minutes.
+        peers=peers(peer_grid, (3e-2,)),
         limits={"hinge": 1e-2},
     ),
 ]

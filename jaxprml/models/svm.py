@@ -18,7 +18,7 @@ from jaxprml.solvers import svm
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, first_status
 
-COST = Domain("positive, or inf for a hard margin", lambda v: v > 0)
+COST = Domain("positive, or inf for a hard margin", lambda v: v > 0, lower=0)
 
 # What the solver holds whatever the number of rows: a working set's matrix and its factors.
 _SOLVER_BYTES = 2**24

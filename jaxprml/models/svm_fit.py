@@ -162,7 +162,7 @@ def _is_second(count: int) -> np.ndarray:
 
 
 def _elect(f: Float[Array, "n P"], count: int) -> Int[Array, " n"]:
-    """The class that wins most pairs. As in LIBSVM, the first of equals, and the second at f = 0."""
+    """The class with most wins. As in LIBSVM, the first of equals, and the second at f = 0."""
     own = _by_class(f, count)
     votes = jnp.sum(jnp.where(_is_second(count), own >= 0, own > 0), axis=2)
     return jnp.where(jnp.isnan(f).any(axis=1), -1, jnp.argmax(votes, axis=1))

@@ -117,4 +117,5 @@ def masked_mean(values: Array, mask: Array) -> Array:
 
 def rounding(a: Vector, magnitude: Vector) -> Array:
     """Roughly the rounding error of Ka, if the kernel is computed in the dtype of `magnitude`."""
-    return epsilon(magnitude) * jnp.linalg.norm(jnp.where(a == 0, 0, a * magnitude.astype(a.dtype)))
+    terms = jnp.where(a == 0, 0, a * magnitude.astype(a.dtype))
+    return epsilon(magnitude) * jnp.sqrt(jnp.sum(terms**2))

@@ -51,10 +51,8 @@ class Expansion(Record):
 
     def formula(self, z: Float[Array, "n D"]) -> Float[Array, "groups n *J"]:
         """The same sums, by a loop that can run in reverse."""
-        return _add_terms(
-            lambda lane: self.kernel.times(z, *lane),
-            *((self.x, self.a), self.tiles.count, self._zeros(z), self.tiles.group),
-        )
+        lanes, count, group = (self.x, self.a), self.tiles.count, self.tiles.group
+        return _add_terms(lambda v: self.kernel.times(z, *v), lanes, count, self._zeros(z), group)
 
     def _zeros(self, z: Array) -> Array:
         return jnp.zeros((self.groups, len(z), *self.a.shape[2:]), z.dtype)

@@ -1,16 +1,20 @@
 """The kernel matrix of the training rows, of which only a tile exists at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import MEMORY_BUDGET, dot, map_leaves, take
+from jaxprml.arrays import MEMORY_BUDGET, map_leaves, take
 from jaxprml.kernels import Kernel, evaluate
 from jaxprml.pytree import Record
 from jaxprml.solvers.svm.dual import Mask, Vector
-from jaxprml.solvers.svm.tiles import COLUMNS, ROWS, Tiles
+from jaxprml.solvers.svm.tiles import COLUMNS, ROWS, Tiles, pick
+
+# How many rows of a stored matrix are added up at a time.
+_LINES = 8
 
 
 class Gram(Record):
@@ -44,26 +48,36 @@ class Gram(Record):
         return evaluate(self.kernel, x, x)
 
     def times(self, a: Vector, rows: Mask) -> Vector:
-        """Ka on `rows` and 0 elsewhere, at a cost of those rows times the non-zeros of `a`."""
-        kernel, x, narrow = self.kernel, self.x, a.astype(self.x.dtype)
+        """Ka on `rows`, and 0 elsewhere. It costs those rows times the non-zeros of `a`."""
+        kernel, x = self.kernel, self.x
         if len(x) <= ROWS:
-            return jnp.where(rows, kernel.times(x, x, narrow), 0).astype(a.dtype)
-        left, right = Tiles.of(rows, ROWS), Tiles.of(a != 0, COLUMNS)
-        parts = right.pack(narrow)
-
-        def over_columns(term: Callable[[Array, Array], Array], size: int) -> Array:
-            def add(j: Array, total: Array) -> Array:
-                return total + term(right.index[j], parts[j]).astype(a.dtype)
-
-            return lax.fori_loop(0, right.count, add, jnp.zeros(size, a.dtype))  # type: ignore[no-any-return]
-
+            return jnp.where(rows, kernel.times(x, x, a.astype(x.dtype)), 0).astype(a.dtype)
         if (stored := self.stored) is not None:
-            product = over_columns(lambda j, a: dot(a, take(stored, j)), len(x))
-            return jnp.where(rows, product, 0)
+
+            def lines(index: Array, part: Array) -> Any:
+                # Written out, they fuse into one pass. A gather would copy them first.
+                return sum(part[k] * pick(stored, index[k]) for k in range(_LINES))
+
+            return jnp.where(rows, self._by_tiles(a, _LINES)(lines, len(x)), 0)
+
+        left, add_up = Tiles.of(rows, ROWS), self._by_tiles(a, COLUMNS)
 
         def fill(i: Array, sums: Array) -> Array:
             z = take(x, left.index[i])
-            return sums.at[i].set(over_columns(lambda j, a: kernel.times(z, take(x, j), a), ROWS))
+            return sums.at[i].set(add_up(lambda j, part: kernel.times(z, take(x, j), part), ROWS))
 
         sums = lax.fori_loop(0, left.count, fill, jnp.zeros(left.index.shape, a.dtype))
         return left.unpack(sums, len(x))
+
+    def _by_tiles(self, a: Vector, size: int) -> Callable[..., Array]:
+        """A function that adds up `term(index, a[index])` over tiles of the non-zeros of `a`."""
+        tiles = Tiles.of(a != 0, size)
+        parts = tiles.pack(a.astype(self.x.dtype))
+
+        def add_up(term: Callable[[Array, Array], Array], length: int) -> Any:
+            def add(j: Array, total: Array) -> Array:
+                return total + term(tiles.index[j], parts[j]).astype(a.dtype)
+
+            return lax.fori_loop(0, tiles.count, add, jnp.zeros(length, a.dtype))
+
+        return add_up

@@ -29,6 +29,10 @@ class _Iterate(NamedTuple):
     intercept: Array
 
 
+#: An iterate, the best move so far with its violation, and the number of steps.
+type _State = tuple[_Iterate, tuple[Vector, Array], Array]
+
+
 def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
     """The best move found, and the violation that it leaves, which is infinite if none was."""
     matrix, r, box = block
@@ -49,13 +53,13 @@ def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
         feasible = jnp.abs(jnp.sum(d)) <= 4 * epsilon(d) * jnp.sum(jnp.abs(d))
         return d, jnp.where(feasible, box.violation(d, r - dot(matrix, d)), jnp.inf)
 
-    def step(state: tuple[_Iterate, tuple[Vector, Array], Array]) -> tuple[object, ...]:
+    def step(state: _State) -> _State:
         now, best, count = state
         now = _predict_and_correct(block, moves, move_at(now.room), now)
         found = snapped(now)
         return now, select(found[1] < best[1], found, best), count + 1
 
-    def unfinished(state: tuple[_Iterate, tuple[Vector, Array], Array]) -> Array:
+    def unfinished(state: _State) -> Array:
         now, (d, left), count = state
         goal = jnp.maximum(tol, rounding(d, diagonal))
         return (left > goal) & (count < _MAX_STEPS) & jnp.isfinite(now.intercept)
@@ -64,7 +68,7 @@ def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
     pull = jnp.max(jnp.where(moves, jnp.abs(r - dot(matrix, move_at(room))), 0))
     start = _Iterate(room, jnp.full_like(room, pull + 1), jnp.zeros_like(pull))
     nothing = jnp.zeros_like(r), jnp.full_like(pull, jnp.inf)
-    return lax.while_loop(unfinished, step, (start, nothing, jnp.int32(0)))[1]  # type: ignore[arg-type, return-value]
+    return lax.while_loop(unfinished, step, (start, nothing, jnp.int32(0)))[1]
 
 
 def _predict_and_correct(block: Block, moves: Array, d: Vector, now: _Iterate) -> _Iterate:

@@ -1,7 +1,6 @@
 """The solver of one two-class dual: a quick ascent, and a careful one where that is not enough."""
 
 from typing import Any, NamedTuple
-import os
 
 import jax.numpy as jnp
 from jax import lax
@@ -102,15 +101,13 @@ def warm_start(gram: Gram, dual: Dual, a: Vector) -> Point:
 
 
 def rescaled(dual: Dual, point: Point) -> Point:
-    """The multiple of `point` that suits a new C.
-
-    Rows on their bound mostly stay there as C changes, so the largest feasible multiple is best
-    unless it overshoots the objective's peak by far, as it does once the classes are separated.
-    """
+    """The best feasible multiple of `point`, whose gradient then needs no kernel values."""
     a, r = point
     largest = jnp.min(jnp.where(a != 0, ratio(dual.cost, jnp.abs(a)), jnp.inf))
     peak = ratio(jnp.sum(jnp.abs(a)), jnp.abs(dual.squared_norm(point)))
-    factor = jnp.where(largest <= float(os.environ.get("OVER", 2)) * peak, largest, peak)
+    factor = jnp.minimum(largest, peak)
     on_bound = jnp.abs(factor * a) >= (1 - 8 * epsilon(a)) * dual.cost
-    point = Point(jnp.where(on_bound, dual.y * dual.cost, factor * a), dual.y - factor * (dual.y - r))
+    point = Point(
+        jnp.where(on_bound, dual.y * dual.cost, factor * a), dual.y - factor * (dual.y - r)
+    )
     return select(jnp.isfinite(point.r).all(), point, cold_start(dual))

@@ -22,7 +22,7 @@ _HEADROOM = 1.1
 
 def pairs(num_classes: int) -> tuple[np.ndarray, np.ndarray]:
     """The first and the second class of each pair."""
-    return np.triu_indices(num_classes, 1)  # type: ignore[return-value]
+    return np.triu_indices(num_classes, 1)
 
 
 class Pair(Record):
@@ -43,6 +43,12 @@ class Pair(Record):
         own = jnp.take_along_axis(self.of_rows(values), self.column[:, None], axis=1)[:, 0]
         return jnp.where(self.y != 0, own, 0)
 
+    def add_to(self, total: Float[Array, "... N J"], own: Float[Array, "... n"]) -> Array:
+        """The reverse of `of_columns`."""
+        size = total.shape[-2]
+        rows = jnp.where(self.y != 0, self.of_rows(jnp.arange(size)), size)
+        return total.at[..., rows, self.column].add(own, mode="drop")
+
 
 def each_pair[R, P](
     function: Callable[[Pair], tuple[R, P]], t: Float[Array, " N"], num_classes: int
@@ -62,18 +68,15 @@ def each_pair[R, P](
         return map_leaves(lambda a: a[..., None], function(pair_of(0, 1)))
 
     capacity = int(_HEADROOM * 2 * size / num_classes) + 16
-    everyone = jnp.arange(size)
 
-    def run(totals: Any, classes: Array) -> tuple[Any, P]:
+    def run(totals: Any, classes: Any) -> Any:
         i, j = classes
         members = (t == i) | (t == j)
 
-        def on(rows: Array | None, totals: Any) -> tuple[Any, P]:
+        def on(rows: Array | None, totals: Any) -> Any:
             pair = pair_of(i, j, rows)
             by_row, whole = jax.checkpoint(function)(pair)
-            place = ..., pair.of_rows(everyone), pair.column
-            add = lambda total, own: total.at[place].add(jnp.where(pair.y.reshape((1,) * (own.ndim - 1) + (-1,)) != 0, own, 0))
-            return map_leaves(add, totals, by_row), whole
+            return map_leaves(pair.add_to, totals, by_row), whole
 
         if 2 * capacity > size:
             return on(None, totals)

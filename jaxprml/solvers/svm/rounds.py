@@ -15,13 +15,12 @@ from jaxprml.solvers.svm.interior import interior_point
 from jaxprml.solvers.svm.smo import Block, smo
 from jaxprml.status import Status, first_status
 
-import os
 #: The size of the working set.
-SIZE = int(os.environ.get("Q", 512))
+SIZE = 512
 # A round cuts the violation within its working set by this factor.
-_CUT = float(os.environ.get("CUT", 0.1))
+_CUT = 0.1
 # SMO is crawling if that takes it more steps than this for each row.
-_SMO_STEPS = int(os.environ.get("SMO", 20))
+_SMO_STEPS = 20
 
 type Rows = Int[Array, " q"]
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import epsilon, map_in_turn, map_leaves, partial_jvp, precise, select
+from jaxprml.arrays import epsilon, map_in_turn, map_leaves, select, shortcut
 from jaxprml.kernels import Kernel
 from jaxprml.pytree import Record, static
 from jaxprml.solvers.problem import Limits
@@ -71,20 +72,25 @@ class ByPair(NamedTuple):
 type Solution = tuple[ByRow, ByPair]
 
 
-@jax.custom_jvp
 def solve(problem: Problem, init: Float[Array, "N J"] | None, limits: Limits) -> Solution:
-    """Maximise every pair's dual. If a derivative is asked for, to the accuracy that it needs."""
+    """Maximise every pair's dual. The solution has derivatives in `problem`."""
+    solution = _solved(problem, init, limits)
+    return shortcut(_attach, solution, problem, solution)  # type: ignore[no-any-return]
+
+
+@jax.custom_jvp
+def _solved(problem: Problem, init: Float[Array, "N J"] | None, limits: Limits) -> Solution:
     return lane_by_lane(_search, problem, init, problem.settled(limits))
 
 
-@precise
-def _solve_jvp(primals: Any, tangents: Any) -> Any:
+def _solved_tightly(primals: Any, tangents: Any) -> Any:
+    """What runs instead if a derivative is asked for, since that needs the exact free rows."""
     problem, init, limits = lax.stop_gradient(primals)
     solution = lane_by_lane(_search, problem, init, problem.settled(limits, tight=True))
-    return partial_jvp(lambda moved: _attach(moved, solution), primals[:1], tangents[:1])
+    return solution, map_leaves(lambda a: SymbolicZero(jax.typeof(a).to_tangent_aval()), solution)
 
 
-solve.defjvp(_solve_jvp, symbolic_zeros=True)
+_solved.defjvp(_solved_tightly, symbolic_zeros=True)
 
 
 def solve_paths(problem: Problem, costs: Array, weights: Float[Array, "k N"]) -> Solution:
@@ -129,7 +135,7 @@ def _search_paths(problem: Problem, costs: Array, weights: Float[Array, "k N"]) 
 
 def _attach(problem: Problem, solution: Solution) -> Solution:
     """`solution` as a differentiable function of `problem`."""
-    by_row, by_pair = solution
+    by_row, by_pair = lax.stop_gradient(solution)
 
     def one(pair: Pair) -> Solution:
         gram = problem.gram(pair)

@@ -1,17 +1,19 @@
 """Work in proportion to a set of rows whose size is not known when the program is compiled."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Int
 
+from jaxprml.pytree import Record
+
 # A tile of the kernel matrix has at most this many rows and columns, so that it stays in cache.
-import os
-ROWS, COLUMNS = int(os.environ.get('R',512)), int(os.environ.get('CO',64))
+ROWS, COLUMNS = 512, 64
 
 
-class Tiles(NamedTuple):
+class Tiles(Record):
     """Chosen rows, packed into the first `count` of T tiles. Padding repeats a chosen row."""
 
     index: Int[Array, "T size"]
@@ -46,7 +48,13 @@ class Tiles(NamedTuple):
 
     def unpack(self, values: Array, rows: int) -> Array:
         """(T, size) values as (N,), with 0 for the rows that were not chosen."""
-        return jnp.zeros(rows, values.dtype).at[self.index].add(jnp.where(self.real, values, 0))
+        zeros: Array = jnp.zeros(rows, values.dtype)
+        return zeros.at[self.index].add(jnp.where(self.real, values, 0))
+
+
+def pick(array: Array, i: Array) -> Array:
+    """`array[i]` for one i that is not negative, as a slice, which fuses with what follows."""
+    return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
 
 
 # Under `vmap` all lanes share one count, or else a skipped tile would still be computed.

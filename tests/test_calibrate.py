@@ -1,0 +1,62 @@
+"""`jp.calibrate` against the same steps in scikit-learn."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from svm_common import X_NEW, T, X, blobs, libsvm
+
+import jaxprml as jp
+
+MODEL = jp.SVM(jp.kernels.RBF(0.7), 3)
+FOLDS = np.arange(len(T)) % 4
+
+
+def calibrate(t, x=X, model=MODEL):
+    return jp.calibrate(model, x, t, jp.criteria.KFold(folds=FOLDS))
+
+
+def test_against_scikit_learn():
+    svm = libsvm(MODEL, X, T)
+    held_out = cross_val_predict(svm, X, T, cv=PredefinedSplit(FOLDS), method="decision_function")
+    link = make_pipeline(StandardScaler(), LogisticRegression(alpha=0.1, tol=1e-10))
+    expected = link.fit(held_out[:, None], T).predict_proba(svm.decision_function(X_NEW)[:, None])
+    assert_allclose(calibrate(T).predict_proba(X_NEW), expected, atol=1e-5)
+
+
+def test_predict_follows_the_probabilities_on_imbalanced_classes():
+    fit = calibrate(T * (np.arange(len(T)) % 5 < 3))
+    proba = np.asarray(fit.predict_proba(X_NEW))
+    assert_array_equal(fit.predict(X_NEW), proba.argmax(axis=1))
+    assert np.any(fit.predict(X_NEW) != fit.base.predict(X_NEW)), "the raw sign must differ"
+    assert_array_equal(jp.decision.decide(proba, [[0, 1], [4, 0]]).choice, proba[:, 1] > 0.2)
+
+
+def test_separable_classes_get_finite_log_odds():
+    apart = X + np.outer(T, [-20, 0])
+    odds = calibrate(T, apart).decision_function(apart)
+    assert np.all((np.abs(odds) < 20) & ((odds > 0) == T))
+
+
+def test_many_classes_come_near_the_true_probabilities():
+    (x, t), (x_held, t_held) = (blobs(400, 2, classes=3, apart=3, seed=seed) for seed in (0, 1))
+    words, model = np.array(["a", "b", "c"]), jp.SVM(jp.kernels.Linear())
+    fit = jp.calibrate(model, x, words[t], jp.criteria.HoldOut(x_held, words[t_held]))
+    angles = 2 * np.pi * np.arange(3) / 3
+    centres = 1.5 * np.column_stack([np.cos(angles), np.sin(angles)]) + 0.5
+    joint = np.bincount(t) * np.exp(-np.sum((x[:, None] - centres) ** 2, axis=2) / 2)
+    proba = np.asarray(fit.predict_proba(x))
+    assert np.mean(np.abs(proba - joint / joint.sum(axis=1, keepdims=True))) < 0.03
+    assert_array_equal(fit.predict(x), words[proba.argmax(axis=1)])
+
+
+def test_errors():
+    with pytest.raises(TypeError, match="needs a classifier"):
+        jp.calibrate(jp.Linear(), X, T)
+    with pytest.raises(TypeError, match="KFold or a HoldOut"):
+        jp.calibrate(MODEL, X, T, jp.criteria.LeaveOneOut())
+    with pytest.raises(jp.FitError, match=r"NO_OPTIMUM.*finite C"):
+        calibrate(T, np.zeros_like(X), jp.replace(MODEL, {"C": np.inf}))
