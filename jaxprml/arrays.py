@@ -131,12 +131,16 @@ shortcut.defjvp(_shortcut_jvp, symbolic_zeros=True)
 
 
 def with_fallback[T](
-    quick: Callable[..., T], plain: Callable[..., T], failed: Callable[[T], Array], *args: Any
+    quick: Callable[..., T],
+    plain: Callable[..., T],
+    failed: Callable[[T], Array] | None,
+    *args: Any,
 ) -> T:
     """`quick(*args)`, or `plain(*args)` if that `failed`. Derivatives are those of `plain`."""
     fixed = lax.stop_gradient(args)
     result = quick(*fixed)
-    result = when(jnp.any(failed(result)), lambda args: plain(*args), fixed, result)
+    if failed is not None:
+        result = when(jnp.any(failed(result)), lambda args: plain(*args), fixed, result)
     return shortcut(plain, result, *args)  # type: ignore[no-any-return]
 
 

@@ -150,6 +150,19 @@ def test_poisson_s_predictive_distributions():
     assert abs(averaged.sample(jax.random.key(0)).mean() - rate.mean()) < 0.5 * averaged.std[0]
 
 
+def test_a_predictive_whose_output_is_far_less_certain_than_a_count():
+    x, counts = X * [1, 1, 1, 0], 5000 + COUNTS
+    predictive = jp.posterior(jp.Linear(None, Poisson(), Ridge(1.0)), x, counts).predictive(
+        [[0, 0, 0, 1]]
+    )
+    rate, k = (
+        stats.lognorm(predictive.output_variance[0] ** 0.5, scale=np.exp(predictive.output[0])),
+        np.arange(4000, 6000, 37),
+    )
+    assert_close(np.exp(predictive.log_prob(k[:, None]))[:, 0], rate.pdf(k), 1e-3)
+    assert_close(predictive.quantile(0.8)[0], rate.ppf(0.8), 1e-3)
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e9])
 def test_poisson_rates_of_any_size(scale):
     model = jp.Linear(likelihood=Poisson())

@@ -283,3 +283,10 @@ def test_student_s_t_equals_scipy(dof):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_later_batch_s_targets_are_matched_by_name():
+    t = pd.DataFrame(TARGETS, columns=list("uvw"))
+    first = jp.posterior(KNOWN, X[:4], t[:4])
+    both = jp.posterior(KNOWN, X[4:8], t[4:8][list("wuv")], prior=first)
+    assert_close(both.intercept, [textbook(X[:8], t[c][:8], ALPHA, BETA)[0][0] for c in "uvw"])

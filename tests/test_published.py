@@ -170,3 +170,13 @@ def test_tune_matches_a_30_by_30_grid_with_a_tenth_of_its_scores(data_dir):
     tuned = jp.tune(model, x, t, over=list(over), criterion=jp.criteria.KFold(5))
     assert tuned.best_score <= 1.005 * grid.best_score
     assert tuned.evaluations < 90
+
+
+def test_tune_finds_a_lasso_s_optimum_below_the_usual_grid(data_dir):
+    table = pd.read_csv(data_dir / "bench/gasoline.csv")
+    x, t, model = table.drop(columns="octane"), table.octane, jp.Linear(penalty=Lasso(1.0))
+    over, folds = {"penalty.lam": np.geomspace(1e-4, 1, 40)}, jp.criteria.KFold(5)
+    grid = jp.sweep(model, x, t, over=over, criterion=folds)
+    assert (
+        jp.tune(model, x, t, over=list(over), criterion=folds).best_score <= 1.005 * grid.best_score
+    )

@@ -263,3 +263,36 @@ def test_a_classifier_is_tuned_but_not_on_a_count_of_errors():
 def test_errors(changes, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jp.tune(RIDGE, X, **{"t": T, "over": LAM, "criterion": Evidence()} | changes)
+
+
+@pytest.mark.parametrize(
+    ("model", "criterion", "scale"),
+    [
+        (RIDGE, LeaveOneOut(), 1e5),
+        (RIDGE, Evidence(), 1e4),
+        (jp.Linear(penalty=Lasso(1e12)), KFold(4), 1e5),
+    ],
+)
+def test_a_large_useless_column_does_not_hide_the_optimum(model, criterion, scale):
+    x = X * [1, scale, 1, 1, 1]
+    result = jp.tune(model, x, T, over=LAM, criterion=criterion)
+    assert result.best_score <= jp.score(jp.replace(model, {"penalty.lam": 1.0}), x, T, criterion)
+
+
+def test_a_width_is_tuned_under_a_lam_for_each_target():
+    t = np.c_[T_CURVE, np.cos(9 * X_CURVE)]
+    held, basis = HoldOut(X_CURVE[::-1] + 0.02, t[::-1]), bases.Gaussian(count=6)
+    shared, each = (
+        jp.tune(
+            jp.Linear(basis, penalty=Ridge(lam)), X_CURVE, t, over=["basis.width"], criterion=held
+        )
+        for lam in (0.1, np.full((1, 2), 0.1))
+    )
+    assert_close(each.best_score, shared.best_score, 1e-7)
+
+
+def test_a_constant_target_leaves_the_others_alone():
+    t = np.c_[TARGETS[:, :2], np.full(N, 2.0)]
+    result = jp.tune(RIDGE, X, t, over=LAM, criterion=Evidence(), per_target=True)
+    assert_close(result.best_score[0], least(RIDGE, Evidence(), t[:, 0])[1], 1e-8)
+    assert_close(result.best_fit.predict(X)[:, 2], t[:, 2])

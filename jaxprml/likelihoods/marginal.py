@@ -6,16 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import compiled, map_in_chunks
-from jaxprml.distributions import Distribution
+from jaxprml.arrays import compiled, map_in_chunks, square_root
+from jaxprml.distributions import Distribution, normal_log_density
 
-# The trapezoid rule over 10 standard deviations each way. It beats Gauss-Hermite where the
-# likelihood is much narrower than the output's distribution: here, up to 16 times.
-_NODES = np.linspace(-10, 10, 321)
+# The trapezoid rule, over this many standard deviations of the output each way.
+_NODES, _REACH = 321, 10
 
 
 class Marginal(Distribution):
@@ -58,16 +56,37 @@ class Marginal(Distribution):
         least = jnp.finfo(dtype).eps
         return self.quantile(jax.random.uniform(key, self.output.shape, dtype, minval=least))
 
-    def _over_outputs(self, function: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """For a single target: `function(f)` at each node, and the nodes' weights."""
-        if self.output_variance is None:
-            return function(self.output)[None], jnp.ones(1, self.output.dtype)
-        z = jnp.asarray(_NODES, self.output.dtype)
-        outputs = self.output + jnp.sqrt(self.output_variance) * z
-        return jax.vmap(function)(outputs), jax.nn.softmax(-(z**2) / 2)
+    def _nodes(self, t: Array | None = None) -> tuple[Array, Array]:
+        """For a single target: outputs to sum over, and the log of each one's weight.
 
-    def _average(self, function: Callable[[Array], Array]) -> Array:
-        return jnp.dot(*self._over_outputs(function))
+        They crowd around the outputs that explain t, since its likelihood may be far the narrower.
+        """
+        dtype = self.output.dtype
+        if self.output_variance is None:
+            return self.output[None], jnp.zeros(1, dtype)
+        peak, width = (0, 1) if t is None else _peak(*lax.stop_gradient((self, t)))
+        end = jnp.arcsinh((_REACH + jnp.abs(peak)) / width).astype(dtype)
+        y = end * jnp.linspace(-1, 1, _NODES, dtype=dtype)
+        z, spacing = peak + width * jnp.sinh(y), width * jnp.cosh(y) * 2 * end / (_NODES - 1)
+        outputs = self.output + square_root(self.output_variance) * z
+        return outputs, normal_log_density(z, 1.0) + jnp.log(spacing)
+
+    def _average(self, function: Callable[[Array], Array], t: Array | None = None) -> Array:
+        outputs, log_weights = self._nodes(t)
+        return jax.vmap(function)(outputs) @ jax.nn.softmax(log_weights)
+
+
+def _peak(one: Marginal, t: Array) -> tuple[Array, Array]:
+    """The mode and the width of p(f | t), in standard deviations of the output."""
+    assert one.output_variance is not None
+    deviation = jnp.sqrt(one.output_variance)
+    slope = jax.grad(lambda z: one.likelihood.log_prob(one.output + deviation * z, t) - z**2 / 2)
+
+    def halve(turn: Array, z: Array) -> Array:
+        return z + jnp.where(slope(z) > 0, 2, -2) * _REACH * 0.5 ** turn.astype(z.dtype)
+
+    z = lax.scan(lambda z, turn: (halve(turn, z), None), jnp.zeros_like(t), jnp.arange(30))[0]
+    return z, jnp.fmax(jnp.minimum(-jax.grad(slope)(z), 1e16), 1) ** -0.5
 
 
 @compiled
@@ -75,7 +94,7 @@ def _each(marginal: Marginal, *arrays: Array, method: Callable[..., Array]) -> A
     """`method` on each target alone."""
     shape = jnp.broadcast_shapes(marginal.output.shape, *(array.shape for array in arrays))
     lanes = jax.tree.map(lambda a: jnp.broadcast_to(a, shape).ravel(), (marginal, *arrays))
-    return map_in_chunks(lambda lane: method(*lane), lanes, 128 * len(_NODES)).reshape(shape)
+    return map_in_chunks(lambda lane: method(*lane), lanes, 128 * _NODES).reshape(shape)
 
 
 def _mean(one: Marginal) -> Array:
@@ -92,15 +111,15 @@ def _variance_of_mean(one: Marginal) -> Array:
 
 
 def _log_prob(one: Marginal, t: Array) -> Array:
-    values, weights = one._over_outputs(lambda f: one.likelihood.log_prob(f, t))
-    return jax.nn.logsumexp(values + jnp.log(weights))
+    outputs, log_weights = one._nodes(t)
+    return jax.nn.logsumexp(jax.vmap(one.likelihood.log_prob, (0, None))(outputs, t) + log_weights)
 
 
 def _quantile(one: Marginal, p: Array) -> Array:
     def excess(one: Marginal, p: Array, t: Array) -> Array:
         t = jnp.floor(t) if one.likelihood.discrete else t
         # p goes inside the average, whose weights may add up to a little under it.
-        return one._average(lambda f: one.likelihood.cdf(f, t) - p)
+        return one._average(lambda f: one.likelihood.cdf(f, t) - p, t)
 
     fixed = lax.stop_gradient((one, p))
     start = fixed[0].likelihood.mean(fixed[0].output)

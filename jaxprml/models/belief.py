@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jaxprml.arrays import compiled, map_in_chunks, map_leaves, ratio
 from jaxprml.bases import Standardize, stages
 from jaxprml.distributions import Normal, StudentT
-from jaxprml.inputs import readable
+from jaxprml.inputs import Names, readable
 from jaxprml.likelihoods.base import Noise
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.densities import read_parameters
@@ -44,6 +44,7 @@ class Posterior(LinearFit):
     #: That of all targets if `shared`, and otherwise one for each, stacked last.
     spread: Spread
     shared: bool = static()
+    target_names: Names = static(default=None, kw_only=True)
 
     @property
     def dof(self) -> Float[Array, "*batch K"] | None:
@@ -100,7 +101,7 @@ class Posterior(LinearFit):
             raise ValueError("original_units needs an intercept, to take up the means.")
         marginals = self._map(_in_original_units if original_units else _marginals)
         names = ("intercept",) * bool(model.intercept) + self.feature_names
-        return Summary.of(names, marginals, level, getattr(model, "classes", None))
+        return Summary.of(names, marginals, level, model.classes or self.target_names)
 
     def distribution(self, x: Float[Array, "N D"]) -> Any:
         """PRML 3.58: the likelihood, averaged over the coefficients."""
@@ -212,7 +213,7 @@ def _reader(belief: Posterior, original_units: bool = False) -> Callable[[Array]
 def _whitened_coefficients(
     belief: Posterior, reduce: Callable[[Array], Array], original_units: bool = False
 ) -> Any:
-    """`reduce` of each coefficient's row of the covariance's root, and whether it is determined."""
+    """spread -> whether each coefficient is determined, and `reduce` of its row of the root."""
     outputs, read = belief.placed_model.likelihood.outputs, _reader(belief, original_units)
     table = jnp.zeros_like(belief.coordinates, shape=(len(belief.coordinates), *outputs))
     pull_back = jax.linear_transpose(read, table)
@@ -222,7 +223,7 @@ def _whitened_coefficients(
             (functional,) = pull_back(table.ravel().at[j].set(1).reshape(table.shape))
             by_output = functional.reshape(len(table), -1).T
             determined = spread.determines(by_output, jnp.abs(by_output)).all()
-            return reduce(spread.whiten(functional.reshape(1, -1))[0]), determined
+            return determined, reduce(spread.whiten(functional.reshape(1, -1))[0])
 
         return map_in_chunks(row, jnp.arange(table.size), 8 * table.nbytes)
 
@@ -231,7 +232,7 @@ def _whitened_coefficients(
 
 def _covariance(belief: Posterior) -> Array:
     def covariance(spread: Spread) -> Array:
-        root, determined = _whitened_coefficients(belief, lambda row: row)(spread)
+        determined, root = _whitened_coefficients(belief, lambda row: row)(spread)
         return jnp.where(jnp.diag(~determined), jnp.inf, root @ root.T)
 
     matrix = belief._scaled(belief._by_target(covariance))
@@ -243,7 +244,7 @@ def _covariance(belief: Posterior) -> Array:
 def _marginals(belief: Posterior, original_units: bool = False) -> Normal | StudentT:
     """The distribution of each coefficient."""
     rows = _whitened_coefficients(belief, lambda row: row @ row, original_units)
-    variance = belief._by_target(lambda spread: _infinite_unless(*rows(spread)[::-1]))
+    variance = belief._by_target(lambda spread: _infinite_unless(*rows(spread)))
     mean = _reader(belief, original_units)(belief.coordinates)
     if belief.frame.offset is not None:
         mean = mean.at[0].add(belief.frame.offset)

@@ -1,7 +1,7 @@
 """A range of penalties that suits the data."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jaxprml.status import Status, first_status, nan_unless
 if TYPE_CHECKING:
     from jaxprml.models.linear import Linear
 
-SUGGESTIONS = 9
+SUGGESTIONS = 12
 # A penalty that never zeroes a coefficient counts as having done so at this share of its size.
 _NEGLIGIBLE = 1e-3
 
@@ -61,7 +61,7 @@ def _grid(model: "Linear", data: Data, *, num: int) -> tuple[Array, Array]:
     setup = Setup.of(model.updated(penalty=unit), data, raw=True)
     if not setup.design.features.shape[1]:
         raise ValueError("lambda_grid needs a basis function to penalise, but there is none.")
-    tops, bottoms, _, status = setup.by_target(lambda problem, _: _ends(problem))
+    tops, bottoms, *_, status = setup.by_target(lambda problem, _: _ends(problem))
     status = first_status(
         (~setup.is_valid(suspect=jnp.asarray(True)), Status.INVALID_INPUT),
         otherwise=jnp.max(status),
@@ -73,7 +73,7 @@ def _grid(model: "Linear", data: Data, *, num: int) -> tuple[Array, Array]:
 
 
 def suggest(model: "Linear", paths: Collection[str], data: Data) -> dict[str, Array]:
-    """Noise that is half the variance of t, and penalties across the range of `lambda_grid`."""
+    """Noise that is half the variance of t, and penalties that go beyond `lambda_grid`."""
     values: dict[str, Array] = {}
     if "likelihood.beta" in paths and isinstance(model.likelihood, Gaussian):
         share = data.frequencies / jnp.sum(data.frequencies)
@@ -87,12 +87,12 @@ def suggest(model: "Linear", paths: Collection[str], data: Data) -> dict[str, Ar
         setup = Setup.of(model.updated(penalty=unit), data, raw=True)
         # With a lam for each column, the columns' units must not matter.
         by_column = penalty.groups is None and shape[:1] == (setup.design.shape[1] - setup.free,)
-        top, bottom, profile, _ = setup.by_target(lambda problem, _: _ends(problem, by_column))
+        ends = setup.by_target(lambda problem, _: _ends(problem, by_column))
+        top, bottom = (jnp.log(end).reshape(1, 1, -1) for end in (ends.top, ends.far))
         steps = jnp.linspace(0, 1, SUGGESTIONS + 1, dtype=dtype)[1:]
-        top, bottom = jnp.log(top).reshape(1, 1, -1), jnp.log(bottom).reshape(1, 1, -1)
         logs = top + steps[:, None, None] * (bottom - top)
         if by_column:
-            logs += jnp.log(profile).reshape(1, shape[0], -1)
+            logs += jnp.log(ends.profile).reshape(1, shape[0], -1)
         if shape[1:] != logs.shape[2:]:
             logs = jnp.mean(logs, axis=2, keepdims=True, where=jnp.isfinite(logs))
         logs = logs.reshape(logs.shape[: 1 + len(shape)])
@@ -118,7 +118,16 @@ def _null_model(problem: Problem) -> tuple[Array, Array, Array]:
     return jnp.abs(model.columns @ model.response), model.squares, status
 
 
-def _ends(problem: Problem, by_column: bool = False) -> tuple[Array, Array, Array, Array]:
+class _Ends(NamedTuple):
+    top: Array
+    bottom: Array
+    #: A penalty that leaves even the smallest column nearly free.
+    far: Array
+    profile: Float[Array, " M"]
+    status: Array
+
+
+def _ends(problem: Problem, by_column: bool = False) -> _Ends:
     """The grid's ends for one target, from each coefficient's fit on its own.
 
     `by_column` makes them multiples of a profile, which charges columns of any size alike.
@@ -145,4 +154,6 @@ def _ends(problem: Problem, by_column: bool = False) -> tuple[Array, Array, Arra
     bend = jnp.log2(jnp.max(jnp.clip(ratio(slope(2 * at), slope(at)), 1, 2)))
     spread = jnp.where(top > 0, ratio(jnp.min(jnp.where(lams > 0, lams, top)), top), 1)
     fall = jnp.where(jnp.sum(problem.weights) < len(pull), 1e-2, 1e-3).astype(pull.dtype)
-    return top, top * fall * (1e-6 * spread) ** bend, profile, status
+    bottom, sizes = top * fall * (1e-6 * spread) ** bend, jnp.sqrt(squares) / profile
+    smallest = ratio(jnp.min(jnp.where(sizes > 0, sizes, jnp.max(sizes))), jnp.max(sizes))
+    return _Ends(top, bottom, jnp.minimum(bottom, 1e-4 * top * smallest), profile, status)

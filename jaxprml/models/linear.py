@@ -102,16 +102,15 @@ class Linear(Model):
             setup = Setup.of(model, data)
             return setup.finish(setup.solve(init, limits))
 
-        by_target = self.factors((), data) and not Setup.of(self, data).has_one_hessian
-        if not by_target or Setup.of(self, data).frame.origin is not None:
-            return plain(self, data)
-
         def from_spectrum(model: Linear, data: Data) -> LinearFit:
             return model.factored(data, None, often=False).fit(model, data)
 
-        if not limits.careful:
-            return from_spectrum(self, data)
-        return with_fallback(from_spectrum, plain, lambda fit: ~fit.ok, self, data)
+        # A lam or a beta for each target would otherwise take a factorisation each.
+        setup = Setup.of(self, data) if self.factors((), data) else None
+        if setup is None or setup.has_one_hessian or setup.frame.origin is not None:
+            return plain(self, data)
+        failed = (lambda fit: ~fit.ok) if limits.careful else None
+        return with_fallback(from_spectrum, plain, failed, self, data)
 
     def fit_leaving_out(self, data: Data, init: Any, limits: Limits) -> LinearFit:
         setup = Setup.of(self, data)

@@ -51,10 +51,13 @@ def posterior(
     if prior is not None:
         model = _continuing(model, prior)
     model, inputs = _read_rows(model, x, t, weights, prior)
-    earlier = prior and prior.updated(input_names=None)
+    earlier = prior and prior.updated(input_names=None, target_names=None)
     result = quick_then_careful(_posterior, model, inputs.data, earlier)
     raise_if_failed(result.status, model, inputs, "The posterior")
-    return result.updated(input_names=prior.input_names if prior else inputs.x.names)
+    return result.updated(
+        input_names=prior.input_names if prior else inputs.x.names,
+        target_names=prior.target_names if prior else inputs.t.names,
+    )
 
 
 def _continuing(model: Linear, prior: Any) -> Linear:
@@ -69,7 +72,7 @@ def _continuing(model: Linear, prior: Any) -> Linear:
         type(model.likelihood) is not type(earlier.likelihood)
         or model.likelihood.has_unknown_noise != earlier.likelihood.has_unknown_noise
         or model.intercept != earlier.intercept
-        or (model.basis and _outline(model.basis) != _outline(earlier.basis))
+        or _outline((model.basis, model.penalty)) != _outline((earlier.basis, earlier.penalty))
         or any(a is not None and b is not None and not _agree(a, b) for a, b in values)
     ):
         raise ValueError(
@@ -80,8 +83,9 @@ def _continuing(model: Linear, prior: Any) -> Linear:
     return earlier.updated(likelihood=likelihood)  # type: ignore[no-any-return]
 
 
-def _outline(basis: Any) -> Any:
-    return jax.tree.structure(basis, is_leaf=lambda part: part is None)
+def _outline(parts: Any) -> Any:
+    """Their kinds and static fields, whether or not they are placed."""
+    return jax.tree.structure(parts, is_leaf=lambda part: part is None)
 
 
 def _agree(a: np.ndarray, b: np.ndarray) -> bool:
@@ -99,7 +103,10 @@ def _read_rows(
         x, weights = np.zeros((1, *shape), table.values.dtype), np.zeros(1)
         t = [classes[0]] if classes else np.zeros((1, *np.shape(t)[1:]), table.values.dtype)
     dtype = prior.objective.dtype if prior else None
-    inputs = read_data(x, t, weights, columns=names, classes=classes, dtype=dtype)
+    targets = prior.target_names if prior else None
+    inputs = read_data(
+        x, t, weights, columns=names, target_columns=targets, classes=classes, dtype=dtype
+    )
     data = inputs.data
     if prior and (
         data.x.shape[1] != prior.num_inputs

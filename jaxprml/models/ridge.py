@@ -104,7 +104,9 @@ class FactoredRidge(Factored):
             values["likelihood.beta"] = jnp.broadcast_to(beta, (SUGGESTIONS, *beta.shape))
         if "penalty.lam" in paths:
             top, shape = spectrum.values[-1], jnp.shape(model.penalty.lam)
-            bottom = jnp.maximum(spectrum.values[0] / 1e3, top * epsilon(top) ** 0.45)
+            bottom = jnp.maximum(spectrum.values[0] / 1e3, top * epsilon(top) ** 0.35)
+            # This may go beyond what the spectrum resolves, which the search must then find out.
+            bottom = jnp.minimum(bottom, spectrum.smallest_column)
             ratios = jnp.geomspace(100 * top, bottom, SUGGESTIONS, dtype=top.dtype)
             beta = jnp.full(
                 shape, beta if shape[1:] == jnp.shape(beta) else jnp.mean(beta), top.dtype

@@ -31,14 +31,14 @@ class Summary(Record):
 
     @classmethod
     def of(
-        cls, names: tuple[str, ...], marginals: Normal | StudentT, level: Any, classes: Any
+        cls, names: tuple[str, ...], marginals: Normal | StudentT, level: Any, outputs: Any
     ) -> "Summary":
         """The table of the coefficients' marginal distributions."""
         mean, scale = marginals.mean, marginals.scale
         statistic = jnp.where(mean == 0, 0, mean / scale)
         if isinstance(marginals, StudentT):  # With no degrees of freedom, the scale is infinite.
             marginals = marginals.updated(dof=jnp.where(marginals.dof <= 0, 1, marginals.dof))
-        outputs = (classes or tuple(range(mean.shape[-1]))) if marginals.target_axes > 1 else None
+        outputs = (outputs or tuple(range(mean.shape[-1]))) if marginals.target_axes > 1 else None
         ends = marginals.interval(level)
         return cls(mean, scale, statistic, marginals.tail(statistic), *ends, names, outputs)
 

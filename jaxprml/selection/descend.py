@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import compiled, map_in_chunks, map_leaves, select
+from jaxprml.arrays import MEMORY_BUDGET, compiled, map_in_chunks, map_leaves, select
 from jaxprml.inputs import Data
 from jaxprml.models.base import Factored, Model
 from jaxprml.pytree import Record, replace, static
@@ -16,6 +16,7 @@ from jaxprml.selection.judges import Judge, Verdict
 from jaxprml.selection.search import Lane, Point, Search
 from jaxprml.selection.space import Space, Values
 from jaxprml.solvers.problem import RUNNING
+from jaxprml.status import Status
 
 
 class Task(Record):
@@ -47,6 +48,16 @@ class Plan(Record):
     factors: Factored | None = None
     condensed: tuple[Model, Data] | None = None
 
+    def next_trial(self, state: "State") -> tuple[Array, Array]:
+        """Each lane's next point, and the point that the scan's current stage shifts."""
+        count, here = state.evaluations, state.lanes.here.x
+        new_stage = jnp.isin(count, jnp.array(self.stages, jnp.int32))
+        anchor = jnp.where(new_stage, here, state.anchor)
+        probe = self.probes[count] + jnp.where(count < self.absolute, 0, anchor)
+        x = jnp.where(count < len(self.probes), probe, here + state.lanes.move)
+        x = jnp.clip(x, self.space.low[None], self.space.high[None])
+        return jnp.where((state.lanes.status == RUNNING)[:, None], x, here), anchor
+
 
 class State(NamedTuple):
     """The search between two trials."""
@@ -57,8 +68,10 @@ class State(NamedTuple):
     anchor: Float[Array, "lanes size"]
     warm: Any
     #: Each lane's point and score after each step. NaN beyond the last.
-    points: Float[Array, "steps lanes size"]
+    points: Float[Array, "steps lanes size"] | None
     scores: Float[Array, "steps lanes"]
+    #: Whether a search that is not careful has met a point that it cannot resolve.
+    gave_up: Array
 
 
 @compiled
@@ -91,8 +104,11 @@ def prepare(task: Task, *, careful: bool) -> tuple[Plan, State]:
     if factors is None:
         shapes = jax.eval_shape(lambda: _verdict(task, plan, start, None, careful).warm)
         warm = map_leaves(jnp.zeros_like, shapes)
-    points = jnp.full((task.max_steps + 1, *start.shape), jnp.nan, start.dtype)
-    return plan, State(lanes, jnp.int32(0), start, warm, points, points[..., 0])
+    scores = jnp.full((task.max_steps + 1, len(start)), jnp.nan, start.dtype)
+    points = None
+    if len(scores) * start.nbytes <= MEMORY_BUDGET:
+        points = jnp.full((len(scores), *start.shape), jnp.nan, start.dtype)
+    return plan, State(lanes, jnp.int32(0), start, warm, points, scores, jnp.asarray(False))
 
 
 def _verdict(task: Task, plan: Plan, x: Array, warm: Any, careful: bool) -> Verdict:
@@ -126,37 +142,34 @@ def advance(task: Task, plan: Plan, state: State, until: Any, *, careful: bool) 
     search = _search(task, plan, value_fn)
 
     def tick(state: State) -> State:
-        lanes, count = state.lanes, state.evaluations
-        scanning = count <= last_probe
-        anchor = jnp.where(
-            jnp.isin(count, jnp.array(plan.stages, jnp.int32)), lanes.here.x, state.anchor
-        )
-        probe = plan.probes[jnp.minimum(count, last_probe)] + jnp.where(
-            count < plan.absolute, 0, anchor
-        )
-        x = jnp.where(scanning, probe, lanes.here.x + lanes.move)
-        running = lanes.status == RUNNING
-        x = jnp.where(
-            running[:, None], jnp.clip(x, space.low[None], space.high[None]), lanes.here.x
-        )
+        count, (x, anchor) = state.evaluations, plan.next_trial(state)
         gradient, verdict = jax.grad(total, has_aux=True)(x, state.warm)
 
         def update(lane: Lane, trial: Point) -> Lane:
-            lane = select(scanning, search.scan(lane, trial), lane)
+            lane = select(count <= last_probe, search.scan(lane, trial), lane)
             unit = task.judge.unit(lane.here.score)
             stepped = search.step(lane, trial, unit, first=count == last_probe)
             return select((count >= last_probe) & (lane.status == RUNNING), stepped, lane)
 
-        trials = Point(x, jnp.ravel(verdict.score), gradient, jnp.ravel(verdict.status))
-        lanes = map_in_chunks(lambda pair: update(*pair), (lanes, trials), 0)
-        warm = select(jnp.isfinite(verdict.score).all(), verdict.warm, state.warm)
+        score, status = jnp.ravel(verdict.score), jnp.ravel(verdict.status)
+        # Nothing beats an exact fit's evidence, which has no gradient.
+        trials = Point(x, score, jnp.where(score[:, None] == -jnp.inf, 0, gradient), status)
+        lanes = map_in_chunks(lambda pair: update(*pair), (state.lanes, trials), 0)
+        # The line search may overshoot into what cannot be resolved, but the scan must see all.
+        seen = jnp.append(jnp.where(count <= last_probe, status, 0), lanes.status)
         place = lanes.steps, jnp.arange(len(x))
-        points = state.points.at[place].set(lanes.here.x)
         return State(
-            lanes, count + 1, anchor, warm, points, state.scores.at[place].set(lanes.here.score)
+            lanes=lanes,
+            evaluations=count + 1,
+            anchor=anchor,
+            warm=select(jnp.isfinite(score).all(), verdict.warm, state.warm),
+            points=None if state.points is None else state.points.at[place].set(lanes.here.x),
+            scores=state.scores.at[place].set(lanes.here.score),
+            gave_up=jnp.any(seen == Status.ILL_CONDITIONED.value) & (not careful),
         )
 
     def unfinished(state: State) -> Array:
-        return jnp.any(state.lanes.status == RUNNING) & (state.evaluations < until)  # type: ignore[no-any-return]
+        running = jnp.any(state.lanes.status == RUNNING) & ~state.gave_up
+        return running & (state.evaluations < until)
 
     return lax.while_loop(unfinished, tick, state)

@@ -34,7 +34,7 @@ class Point(NamedTuple):
     @property
     def ok(self) -> Array:
         """Whether the search can stand here."""
-        return jnp.isfinite(self.score) & jnp.isfinite(self.gradient).all()
+        return (self.score < jnp.inf) & jnp.isfinite(self.gradient).all()
 
 
 class Lane(NamedTuple):
@@ -46,6 +46,8 @@ class Lane(NamedTuple):
     memory: Any
     #: Whether `move` is along the gradient, with nothing yet learnt about the curvature.
     fresh: Array
+    #: The unit of the score where the scan ended. The optimiser sees scores divided by it.
+    unit: Array
     steps: Array
     stalls: Array
     #: Whether any trial has had a gradient that is not zero.
@@ -65,11 +67,19 @@ class Search(NamedTuple):
 
     def start(self, x: Vector) -> Lane:
         """A lane before its first trial."""
-        zero, false = jnp.int32(0), jnp.asarray(False)
-        here = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x), zero)
-        memory = (self.optimizer or _LBFGS).init(x)
+        zero, still = jnp.int32(0), jnp.zeros_like(x)
+        here = Point(x, jnp.full((), jnp.inf, x.dtype), still, zero)
         return Lane(
-            here, here, jnp.zeros_like(x), memory, ~false, zero, zero, false, zero + RUNNING
+            here=here,
+            best=here,
+            move=still,
+            memory=(self.optimizer or _LBFGS).init(x),
+            fresh=jnp.asarray(True),
+            unit=jnp.ones((), x.dtype),
+            steps=zero,
+            stalls=zero,
+            sloped=jnp.asarray(False),
+            status=jnp.int32(RUNNING),
         )
 
     def scan(self, lane: Lane, trial: Point) -> Lane:
@@ -83,30 +93,21 @@ class Search(NamedTuple):
 
     def step(self, lane: Lane, trial: Point, unit: Array, first: Array) -> Lane:
         """Take the trial, or step back from it. The `first` call takes the scan's best point."""
-        here, taken = lane.here, trial.x - lane.here.x
-        slope, gain = here.gradient @ taken, here.score - trial.score
-        eps, distance = epsilon(taken), jnp.max(jnp.abs(taken))
+        here, eps = lane.here, epsilon(trial.x)
+        lane = lane._replace(unit=jnp.where(first & (unit > 0), unit, lane.unit))
         least_gain = max(1e-8, 4 * eps) * unit + 4 * eps * jnp.abs(here.score)
-        accepted = trial.ok
-        if self.optimizer is None:
-            accepted &= (gain >= -1e-4 * slope) & (gain >= 0)
-        ahead = self._from(lane, select(first, here, trial), first)
-        stalls = jnp.where(first | (jnp.abs(gain) > least_gain), 0, lane.stalls + 1)
-        ahead = ahead._replace(stalls=stalls, steps=lane.steps + (~first).astype(jnp.int32))
+        gain, promised = here.score - trial.score, here.gradient @ (here.x - trial.x)
+        enough = (gain >= 1e-4 * promised) & (gain >= 0)  # Armijo's rule.
+        moved = first | (trial.ok & (enough | bool(self.optimizer)))
 
-        # The minimum of the parabola through both scores and the slope.
-        share = jnp.where(trial.ok, jnp.clip(ratio(slope, 2 * (gain + slope)), 0.1, 0.5), 0.25)
-        back = lane._replace(move=share * lane.move)
-        blocked = (distance < _LEAST_MOVE) | (trial.ok & (jnp.abs(slope) <= least_gain))
-        if self.optimizer is None:  # The memory may be what misleads, so forget it and try again.
-            back = select(blocked & ~lane.fresh, self._restart(lane, here, 100 * _LEAST_MOVE), back)
-            blocked &= lane.fresh
-
-        moved = first | accepted
-        new = select(moved, ahead, back)
-        settled = (new.stalls >= (_PATIENCE if self.optimizer else _STALLS)) | ~jnp.any(
-            self._downhill(new.here) != 0
+        ahead = self._from(lane, select(first, here, trial), first)._replace(
+            stalls=jnp.where(first | (jnp.abs(gain) > least_gain), 0, lane.stalls + 1),
+            steps=lane.steps + (~first).astype(jnp.int32),
         )
+        back, blocked = self._back(lane, trial, gain, promised, least_gain)
+        new = select(moved, ahead, back)
+        level = ~jnp.any(self._downhill(new.here) != 0)
+        settled = level | (new.stalls >= (_PATIENCE if self.optimizer else _STALLS))
         status = first_status(
             (~here.ok, _cause(here)),
             (~lane.sloped, Status.INVALID_INPUT),
@@ -115,22 +116,39 @@ class Search(NamedTuple):
             (new.steps >= self.max_steps, Status.MAX_STEPS),
             otherwise=RUNNING,
         )
-        return new._replace(
-            best=select(new.here.score < lane.best.score, new.here, lane.best), status=status
-        )
+        best = select(new.here.score < lane.best.score, new.here, lane.best)
+        return new._replace(best=best, status=status)
+
+    def _back(
+        self, lane: Lane, trial: Point, gain: Array, promised: Array, least_gain: Array
+    ) -> tuple[Lane, Array]:
+        """The lane with a shorter move, and whether no move is left that is worth trying."""
+        # The minimum of the parabola through both scores and the slope.
+        share = jnp.clip(ratio(promised, 2 * (promised - gain)), 0.1, 0.5)
+        back = lane._replace(move=jnp.where(trial.ok, share, 0.25) * lane.move)
+        blocked = jnp.max(jnp.abs(trial.x - lane.here.x)) < _LEAST_MOVE
+        blocked |= trial.ok & (jnp.abs(promised) <= least_gain)
+        if self.optimizer:
+            return back, blocked
+        # The memory may be what misleads, so forget it and try once more.
+        again = self._restart(lane, lane.here, 100 * _LEAST_MOVE)
+        return select(blocked & ~lane.fresh, again, back), blocked & lane.fresh
 
     def _downhill(self, point: Point, direction: Vector | None = None) -> Vector:
         """`direction`, or minus the gradient, without the coordinates that a bound holds."""
-        held = ((point.x <= self.low) & (point.gradient > 0)) | (
-            (point.x >= self.high) & (point.gradient < 0)
-        )
+        held = jnp.where(point.gradient > 0, point.x <= self.low, point.x >= self.high)
         return jnp.where(held, 0, -point.gradient if direction is None else direction)
 
     def _from(self, lane: Lane, point: Point, first: Array) -> Lane:
         """The lane standing on `point`, with the optimiser's next move."""
-        gradient = -self._downhill(point)
+        gradient = -self._downhill(point) / lane.unit
         move, memory = optax.with_extra_args_support(self.optimizer or _LBFGS).update(
-            gradient, lane.memory, point.x, value=point.score, grad=gradient, value_fn=self.value_fn
+            gradient,
+            lane.memory,
+            point.x,
+            value=point.score / lane.unit,
+            grad=gradient,
+            value_fn=lambda x: self.value_fn(x) / lane.unit,
         )
         ahead = lane._replace(here=point, move=move, memory=memory, fresh=jnp.asarray(False))
         if self.optimizer:
@@ -139,16 +157,13 @@ class Search(NamedTuple):
         move *= jnp.minimum(1, ratio(_LARGEST_MOVE, jnp.max(jnp.abs(move))))
         # L-BFGS needs the score to curve upwards. Where it does not, stride on and start afresh.
         convex = ((point.gradient - lane.here.gradient) @ taken > 0) & (move @ gradient < 0)
-        stride = jnp.where(
-            first, _FIRST_MOVE, jnp.minimum(3 * jnp.max(jnp.abs(taken)), _LARGEST_MOVE)
-        )
-        return select(
-            convex & ~first, ahead._replace(move=move), self._restart(lane, point, stride)
-        )
+        stride = jnp.minimum(3 * jnp.max(jnp.abs(taken)), _LARGEST_MOVE)
+        afresh = self._restart(lane, point, jnp.where(first, _FIRST_MOVE, stride))
+        return select(convex & ~first, ahead._replace(move=move), afresh)
 
     def _restart(self, lane: Lane, point: Point, stride: Any) -> Lane:
         downhill = self._downhill(point)
-        _, memory = _LBFGS.update(-downhill, _LBFGS.init(point.x), point.x)
+        _, memory = _LBFGS.update(-downhill / lane.unit, _LBFGS.init(point.x), point.x)
         move = stride * ratio(downhill, jnp.max(jnp.abs(downhill)))
         return lane._replace(here=point, move=move, memory=memory, fresh=jnp.asarray(True))
 

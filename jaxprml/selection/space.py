@@ -1,6 +1,7 @@
 """The hyperparameters that `jp.tune` moves, as one vector without constraints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,8 +20,8 @@ type Values = dict[str, Any]
 _NEAR, _FAR = (-3.0, -1.0, 1.0, 3.0), (-6.0, -3.0, -1.5, -0.7, 0.7, 1.5, 3.0, 6.0)
 
 
-def read_paths(model: Model, over: Any, bounds: Any) -> tuple[tuple[str, ...], Values]:
-    """The paths, checked, and the (lower, upper) bounds of each."""
+def read_paths(model: Model, over: Any, bounds: Any) -> Values:
+    """The (lower, upper) bounds of each path, all checked."""
     if isinstance(over, Mapping) or not isinstance(over, Sequence) or not over:
         raise TypeError(
             "over must list paths, as in ['penalty.lam']. To try given values, use jp.sweep."
@@ -35,7 +36,7 @@ def read_paths(model: Model, over: Any, bounds: Any) -> tuple[tuple[str, ...], V
             raise ValueError(f"{path} is a part of the model. Name a number, as in penalty.lam.")
     if not isinstance(bounds or {}, Mapping) or set(bounds or ()) - set(paths):
         raise ValueError(f"bounds must map paths of over to (lower, upper), but it is {bounds!r}.")
-    return paths, {path: _read_bounds(model, path, (bounds or {}).get(path)) for path in paths}
+    return {path: _read_bounds(model, path, (bounds or {}).get(path)) for path in paths}
 
 
 def _read_bounds(model: Model, path: str, pair: Any) -> tuple[Any, Any]:
@@ -80,45 +81,34 @@ class Space(Record):
         if targets:
             values = {p: _spread(model, p, value, targets)[..., 0] for p, value in values.items()}
         space = cls(model, jax.tree.map(_typical_size, values), one, one, targets)
-        low, high = (
-            space._flatten(
-                jax.tree.map(
-                    lambda pair, part, i=i: _like(pair[i], part), bounds, values, is_leaf=_is_pair
-                )
-            )
-            for i in (0, 1)
-        )
-        # The logarithms must stay where their exponentials do not overflow.
-        limit = space._by_path(
-            lambda domain: (
-                np.log(jnp.finfo(one.dtype).max) * 0.8 if domain.lower > -np.inf else np.inf
-            )
-        )
+        low = space._flatten({path: _like(bounds[path][0], values[path]) for path in bounds})
+        high = space._flatten({path: _like(bounds[path][1], values[path]) for path in bounds})
+        # A logarithm must stay where its exponential does not overflow.
+        logarithms = space._indicator(space._bounded) > 0
+        limit = jnp.where(logarithms, 0.8 * jnp.log(jnp.finfo(one.dtype).max), jnp.inf)
         return space.updated(low=jnp.maximum(low, -limit), high=jnp.minimum(high, limit))
 
+    @property
+    def _bounded(self) -> list[str]:
+        return [path for path in self.units if _domain(self.model, path).lower > -np.inf]
+
+    def _indicator(self, paths: Collection[str]) -> Float[Array, " size"]:
+        """1 at the coordinates of `paths`, and 0 elsewhere."""
+        return ravel_pytree({p: _like(p in paths, part) for p, part in self.units.items()})[0]
+
+    def _convert(
+        self, transform: Callable[[Domain, Array, Array], Array], values: Values
+    ) -> Values:
+        return {
+            path: jax.tree.map(partial(transform, _domain(self.model, path)), values[path], units)
+            for path, units in self.units.items()
+        }
+
     def _flatten(self, values: Values) -> Float[Array, " size"]:
-        free = {}
-        for path, units in self.units.items():
-            domain = _domain(self.model, path)
-            free[path] = jax.tree.map(lambda v, u, d=domain: _to_free(d, v, u), values[path], units)
-        return ravel_pytree(free)[0]
+        return ravel_pytree(self._convert(_to_free, values))[0]
 
     def _unflatten(self, x: Float[Array, " size"]) -> Values:
-        values = ravel_pytree(self.units)[1](x)
-        for path, units in self.units.items():
-            domain = _domain(self.model, path)
-            values[path] = jax.tree.map(
-                lambda v, u, d=domain: _from_free(d, v, u), values[path], units
-            )
-        return values  # type: ignore[no-any-return]
-
-    def _by_path(self, number: Any) -> Float[Array, " size"]:
-        return self._filled({path: number(_domain(self.model, path)) for path in self.units})
-
-    def _filled(self, numbers: Mapping[str, float]) -> Float[Array, " size"]:
-        return ravel_pytree({p: _like(numbers.get(p, 0), part) for p, part in self.units.items()})[
-            0
-        ]
+        return self._convert(_from_free, ravel_pytree(self.units)[1](x))
 
     def encode(self, model: Model) -> Float[Array, "lanes size"]:
         """The point for a model's values. One on the edge of its domain moves inside."""
@@ -162,18 +152,11 @@ class Space(Record):
 
     def shifts(self, advised: Any) -> list[Float[Array, "count size"]]:
         """Stages of moves along one bounded path at a time. The `advised` paths come last."""
-        bounded = [path for path in self.units if _domain(self.model, path).lower > -np.inf]
-        others = [path for path in bounded if path not in advised]
+        others = [path for path in self._bounded if path not in advised]
         stages: list[tuple[str, Any]] = [(path, _FAR) for path in others]
-        stages += [(path, _NEAR) for path in bounded if others and path in advised]
-        return [
-            jnp.outer(jnp.asarray(steps, self.low.dtype), self._filled({path: 1}))
-            for path, steps in stages
-        ]
-
-
-def _is_pair(node: Any) -> bool:
-    return isinstance(node, tuple)
+        stages += [(path, _NEAR) for path in self._bounded if others and path in advised]
+        dtype = self.low.dtype
+        return [jnp.outer(jnp.asarray(s, dtype), self._indicator([path])) for path, s in stages]
 
 
 def _like(number: Any, tree: Any) -> Any:

@@ -37,7 +37,8 @@ class History(NamedTuple):
     """
 
     scores: Float[Array, "steps *K"]
-    params: Values
+    #: `None` if it could take over 256 MB.
+    params: Values | None
 
 
 class Tuning(Record):
@@ -100,7 +101,7 @@ def tune(
     6.67
     """
     model, inputs = read_call(model, x, t, weights)
-    _, limits = read_paths(model, over, bounds)
+    limits = read_paths(model, over, bounds)
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer must be like optax.adam(0.1), not {optimizer!r}.")
     max_steps = 500 if max_steps is None else max_steps
@@ -132,13 +133,13 @@ def _search_on_host(task: Task) -> tuple[Plan, State]:
     with progress(None, " scores") as report:
         for careful in (False, True):
             (plan, state), count, burst = prepare(task, careful=careful), 0, 4
-            while np.any(np.asarray(state.lanes.status) == RUNNING):
+            while np.any(np.asarray(state.lanes.status) == RUNNING) and not state.gave_up:
                 began = time.perf_counter()
                 state = advance(task, plan, state, np.int32(count + burst), careful=careful)
                 report(int(state.evaluations) - count)
                 count = int(state.evaluations)
                 burst *= 4 if time.perf_counter() - began < _SECONDS_BETWEEN_UPDATES else 1
-            if not np.any(np.asarray(state.lanes.status) == Status.ILL_CONDITIONED):
+            if not state.gave_up:
                 break
     return plan, state
 
@@ -147,21 +148,19 @@ def _search_on_host(task: Task) -> tuple[Plan, State]:
 def _search_traced(task: Task) -> tuple[Space, State]:
     def search(task: Task, careful: bool) -> tuple[Space, State]:
         plan, state = prepare(task, careful=careful)
-        return plan.space, advance(task, plan, state, _NO_LIMIT, careful=careful)._replace(
-            warm=None
-        )
+        state = advance(task, plan, state, _NO_LIMIT, careful=careful)
+        return plan.space, state._replace(warm=None)
 
     if not task.can_factor:
         return search(task, careful=True)
     quick = search(task, careful=False)
-    failed = jnp.any(quick[1].lanes.status == Status.ILL_CONDITIONED.value)
-    return when(failed, lambda task: search(task, careful=True), task, quick)
+    return when(quick[1].gave_up, lambda task: search(task, careful=True), task, quick)
 
 
 def _report(lanes: Any, model: Model, inputs: Inputs) -> None:
     """Raise if no point could be scored, and warn if the search stopped short."""
-    if not np.isfinite(lanes.best.score).all():
-        worst = np.max(lanes.status[~np.isfinite(lanes.best.score)])
+    if (unscored := lanes.best.score == np.inf).any():
+        worst = np.max(lanes.status[unscored])
         if worst == Status.DIVERGED:
             raise ValueError(
                 "No point has a finite score and gradient. A held-out row may have probability 0, "
@@ -171,11 +170,16 @@ def _report(lanes: Any, model: Model, inputs: Inputs) -> None:
     if not lanes.sloped.any():
         raise ValueError(
             "The criterion has no gradient in these paths: it was 0 at every point tried. Use a "
-            "smooth loss in place of a count of errors, or use jp.sweep."
+            "smooth loss in place of a count of errors, widen any bounds, or use jp.sweep."
         )
     if codes := set(lanes.status[lanes.sloped].tolist()) - {Status.CONVERGED}:
         names = " and ".join(Status(code).name for code in sorted(codes))
-        remedy = "Raise max_steps." if codes == {Status.MAX_STEPS} else "Fits beyond it failed."
+        remedy = "Raise max_steps."
+        if codes != {Status.MAX_STEPS}:
+            remedy = (
+                "The score still fell towards values at which fits fail, so it may have no "
+                "minimum. Check best_params, and hold any that ran away with bounds=."
+            )
         message = f"The search ended with {names}, and kept its best point so far. {remedy}"
         warnings.warn(message, stacklevel=3)
 
@@ -187,17 +191,16 @@ def _collect(task: Task, space: Space, state: State, *, attach: bool) -> Tuning:
     x, score = lanes.best.x, lanes.best.score.reshape(shape)
     if attach:
         x, score = differentiable(task, space, x, score)
-    found = jnp.isfinite(lanes.best.score) & lanes.sloped.any()
-    scores = state.scores.reshape(-1, *shape)
+    found = (lanes.best.score < jnp.inf) & lanes.sloped.any()
+    # A target that no value affects, such as a constant one, is at its optimum anywhere.
+    status = jnp.where(found & ~lanes.sloped, Status.CONVERGED.value, lanes.status)
+    trail = None if state.points is None else jax.vmap(space.decode)(state.points)
     return Tuning(
         best_params=space.decode(nan_unless(found, x)),
         best_score=nan_unless(found.reshape(shape), score),
         best_fit=None,
-        # A target that no value affects, such as a constant one, is at its optimum anywhere.
-        status=jnp.where(found & ~lanes.sloped, Status.CONVERGED.value, lanes.status).reshape(
-            shape
-        ),
+        status=status.reshape(shape),
         steps=lanes.steps.reshape(shape),
         evaluations=state.evaluations,
-        history=History(scores, jax.vmap(space.decode)(state.points)),
+        history=History(state.scores.reshape(-1, *shape), trail),
     )

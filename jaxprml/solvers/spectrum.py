@@ -32,6 +32,8 @@ class Spectrum(Record):
     vectors: Float[Array, "N N"] | None
     #: The kernel's made-up eigenvalue, for the intercept and for rows of weight 0, and its count.
     padding: tuple[Array, Array]
+    #: The least sum of squares of a centred column that is not constant.
+    smallest_column: Array
 
     @classmethod
     def of(cls, design: Design, t: Float[Array, "N K"], weights: Array, free: int) -> "Spectrum":
@@ -45,9 +47,12 @@ class Spectrum(Record):
         if columns < rows:
             gram, cross = design.gram_and_cross(weights, t)
             means = ratio(free * gram[0, free:], mass)
-            values, axes = jnp.linalg.eigh(gram[free:, free:] - mass * jnp.outer(means, means))
+            centred = gram[free:, free:] - mass * jnp.outer(means, means)
+            values, axes = jnp.linalg.eigh(centred)
             axes = jnp.vstack([-(means @ axes)[None][:free], axes])
-            return cls(values, axes, axes.T @ cross, origin, total, mass, None, (zero, zero))
+            smallest = _smallest(jnp.diagonal(centred), mass * means**2)
+            pull = axes.T @ cross
+            return cls(values, axes, pull, origin, total, mass, None, (zero, zero), smallest)
 
         matrix, root = design.matrix()[:, free:], jnp.sqrt(weights)
         means = ratio(free * dot(weights, matrix), mass)
@@ -59,7 +64,9 @@ class Spectrum(Record):
         axes = matrix.T @ vectors
         axes = jnp.vstack([-(means @ axes)[None][:free], axes])
         pull = vectors.T @ (root[:, None] * t)
-        return cls(values, axes, pull, origin, total, mass, vectors, (size, free + jnp.sum(empty)))
+        smallest = _smallest(jnp.sum(matrix**2, axis=0), mass * means**2)
+        padding = size, free + jnp.sum(empty)
+        return cls(values, axes, pull, origin, total, mass, vectors, padding, smallest)
 
     def gains(self, lam: ByTarget) -> Float[Array, "R K"]:
         """1 / (lam + values). `lam` may have one entry for all targets."""
@@ -120,3 +127,8 @@ class Spectrum(Record):
 
         errors, boosts = design.sum_rows(sums, weights, t, least_rows=256, width=t.shape[1])
         return errors, self.resolves(lam, 1 / (1 + boosts**0.25))
+
+
+def _smallest(squares: Float[Array, " M"], removed: Float[Array, " M"]) -> Array:
+    """The least of `squares` that is more than the rounding of what centring `removed`."""
+    return jnp.min(jnp.where(squares > 64 * epsilon(squares) * removed, squares, jnp.inf))
