@@ -17,7 +17,7 @@ def blobs(rows, inputs, classes=2, apart=1.2, seed=0):
 
 #: These fit one working set, and have the shape of ESL's mixture.
 X, T = blobs(200, 2)
-X_NEW, T_NEW = blobs(200, 2, seed=1)
+X_NEW = blobs(200, 2, seed=1)[0]
 Y, ONES = 2.0 * T - 1, np.ones(len(T))
 #: These take rounds, tiles and screening.
 X_MANY, T_MANY = blobs(1300, 3)

@@ -51,6 +51,8 @@ def test_many_classes_come_near_the_true_probabilities():
     proba = np.asarray(fit.predict_proba(x))
     assert np.mean(np.abs(proba - joint / joint.sum(axis=1, keepdims=True))) < 0.03
     assert_array_equal(fit.predict(x), words[proba.argmax(axis=1)])
+    base = fit.base
+    assert_allclose(base.pairwise_decisions(x), x @ base.coef + base.intercept, atol=1e-12)
 
 
 def test_errors():

@@ -192,10 +192,12 @@ def test_float32():
 def test_many_rows(C, gamma):
     """The last C is too large for float32 kernel rows, and for SMO."""
     model = jp.SVM(RBF(gamma), C)
-    ours, reference = jp.fit(model, X_MANY, T_MANY), libsvm(model, X_MANY, T_MANY, tol=1e-6)
+    ours = jp.fit(model, X_MANY, T_MANY)
     assert_optimal(ours, X_MANY, T_MANY, C, 1.1e-3)
-    f, expected = ours.decision_function(X_MANY), reference.decision_function(X_MANY)
+    f = ours.decision_function(X_MANY)
     if C < 1e4:  # LIBSVM keeps the kernel in float32 too, and there the gap alone must judge.
+        reference = libsvm(model, X_MANY, T_MANY, tol=1e-6)
+        expected = reference.decision_function(X_MANY)
         assert_close(ours.objective, libsvm_objective(reference), 1e-4)
         assert_allclose(f, expected, atol=1e-2 * min(1, np.ptp(expected)))
 
@@ -208,6 +210,7 @@ def test_many_rows(C, gamma):
 def test_many_classes():
     """Class 0 is so large that its pairs are not gathered. Class 5 has no weight."""
     x, t = blobs(700, 2, classes=6, apart=2)
+    t[:60] = 0
     model, present = jp.SVM(RBF(2), 10), t < 5
     words = np.array(list("abcdef"))[t]
     ours = jp.fit(model, x, words, weights=1.0 * present)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from common import assert_close, derivative_checker, difference
 from numpy.testing import assert_allclose
-from svm_common import T_MANY, T_NEW, X_MANY, X_NEW, T, X, blobs, libsvm
+from svm_common import T_MANY, X_MANY, X_NEW, T, X, blobs, libsvm
 
 import jaxprml as jp
 from jaxprml.kernels import RBF, Linear
@@ -29,10 +29,9 @@ def test_lanes_with_singular_empty_and_failed_free_sets():
     def intercept(C, x, t, weights):
         return jp.fit(jp.SVM(Linear(), C, classes=(0, 1)), x, t, weights=weights).intercept
 
-    x = np.array([[-1.0, 0, 1, 4], [-1, -1, 1, 4], [-1, 0, 2, 4], [0, 1, 2, 3], [-1, 0, 2, 0.5]])
-    t = np.array([[0, 0, 1, 1]] * 3 + [[0, 1, 0, 1], [0, 0, 1, 1]])
-    C, weights = np.array([0.01, 0.4, np.inf, np.inf, 10]), np.ones((5, 4))
-    weights[4, 3] = 0
+    x = np.array([[-1.0, 0, 1, 4], [-1, -1, 1, 4], [-1, 0, 2, 4], [0, 1, 2, 3]])
+    t = np.array([[0, 0, 1, 1]] * 3 + [[0, 1, 0, 1]])
+    C, weights = np.array([0.01, 0.4, np.inf, np.inf]), np.ones((4, 4))
     lanes = jax.jit(jax.vmap(jax.value_and_grad(intercept, (0, 1, 3))))
     value, (by_C, by_x, by_weight) = jax.device_get(lanes(C, x, t, weights))
 
@@ -43,34 +42,40 @@ def test_lanes_with_singular_empty_and_failed_free_sets():
     assert_close([value[1], by_C[1]], [-0.2, 2])
     # A hard margin between the middle rows: b = (x[1] + x[2]) / (x[1] - x[2]).
     assert_close([value[2], by_C[2], *by_x[2]], [-1, 0, 0, -1, 0, 0])
+    assert_allclose(by_weight[2], 0, atol=1e-12)
     assert np.isnan([value[3], *by_x[3]]).all()
-    # As the last row's weight leaves 0, two free rows still fix the boundary.
-    assert_allclose([value[4], *by_weight[4]], [-1, 0, 0, 0, 0], atol=1e-9)
 
 
 def test_derivatives_on_many_rows_tighten_the_solution_unasked():
     def error(point, tol=None):
         model = jp.SVM(RBF(point["gamma"]), point["C"])
         fit = jp.fit(model, X_MANY, T_MANY, weights=point["weights"], tol=tol)
-        return jnp.sum(jnp.sin(fit.decision_function(X_MANY + 0.05))), fit.dual_coef
+        return jnp.sum(jnp.sin(fit.decision_function(X_MANY + 0.05))), fit
 
     gradient, still = jax.jit(jax.grad(error, has_aux=True)), np.zeros(len(T_MANY))
-    weights = 1.0 * (np.arange(len(T_MANY)) > 0)
+    weights = 1.0 * (np.arange(len(T_MANY)) >= 10)
     for C, gamma, least_free in (2.0, 0.5, 20), (2.0, 40.0, 1025):  # More than are factored.
         point = {"C": C, "gamma": gamma, "weights": weights}
-        slopes, a = gradient(point)
-        assert np.sum((a != 0) & (np.abs(a) < C)) >= least_free
+        slopes, fit = jax.device_get(gradient(point))
+        assert np.sum((fit.dual_coef != 0) & (np.abs(fit.dual_coef) < C)) >= least_free
         move = {"C": C, "gamma": -gamma, "weights": still}
         expected = difference(lambda p: error(p, 1e-11)[0], point, move, step=1e-6)
         assert_close(C * slopes["C"] - gamma * slopes["gamma"], expected, 1e-4)
 
+    # Rows of weight 0 have a derivative from above if they have slack.
+    nudged = point | {"weights": np.maximum(weights, 1e-6)}
+    expected = (error(nudged, 1e-11)[0] - error(point, 1e-11)[0]) / 1e-6
+    assert_close(slopes["weights"][:10].sum(), expected, 1e-3)
 
+
+@jax.numpy_dtype_promotion("strict")
+@jax.numpy_rank_promotion("raise")
 def test_a_hundred_thousand_rows_need_no_kernel_matrix():
-    def error(gamma, x, t):
-        return jnp.sum(jp.fit(jp.SVM(RBF(gamma), classes=(0, 1)), x, t).decision_function(x))
+    def error(gamma, x):
+        return jnp.sum(jp.fit(jp.SVM(RBF(gamma)), x, np.arange(len(x)) % 2).decision_function(x))
 
-    x, t = (jax.ShapeDtypeStruct(shape, float) for shape in [(100_000, 20), (100_000,)])
-    text = jax.jit(jax.grad(error, (0, 1))).lower(0.1, x, t).as_text()
+    x = jax.ShapeDtypeStruct((100_000, 20), float)
+    text = jax.jit(jax.grad(error, (0, 1))).lower(0.1, x).as_text()
     shapes = set(re.findall(r"tensor<([\dx]+)x", text))
     assert 2e6 <= max(math.prod(map(int, shape.split("x"))) for shape in shapes) < 3e6
 
@@ -102,18 +107,14 @@ def test_many_classes_in_score_and_sweep():
 
 
 def test_tune_finds_the_input_that_matters():
-    """The classes differ in the first input alone."""
-    x, t, criterion = X[:90] * [1, 3], T[:90], jp.criteria.KFold(3)
-    model = jp.SVM(RBF(np.ones(2)))
-    result = jp.tune(model, x, t, over=["C", "kernel.gamma"], criterion=criterion)
+    t, t_new = (np.sin(3 * x[:, 0]) > 0 for x in (X, X_NEW))
+    model, criterion = jp.SVM(RBF(np.ones(2))), jp.criteria.HoldOut(X_NEW, t_new)
+    result = jp.tune(model, X, t, over=["C", "kernel.gamma"], criterion=criterion)
     useful, noise = result.best_params["kernel.gamma"]
-    assert noise < 0.1 * useful
-    plain = [libsvm(jp.SVM(RBF(g), C), x, t) for g in (0.1, 1) for C in (1, 10)]
-    y, x_new = 2 * T_NEW - 1, X_NEW * [1, 3]
-    errors = [
-        np.maximum(1 - y * m.decision_function(x_new), 0).mean() for m in (*plain, result.best_fit)
-    ]
-    assert errors[-1] < min(errors[:-1])
+    assert noise < 0.02 * useful
+
+    f = libsvm(model.updated(kernel=RBF(1.0), C=100), X, t).decision_function(X_NEW)
+    assert result.best_score < np.maximum(1 - (2 * t_new - 1) * f, 0).mean() / 2
 
 
 def test_any_start_gives_the_same_answer():

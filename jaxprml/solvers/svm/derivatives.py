@@ -94,7 +94,8 @@ def _invert(state: tuple[Gram, Mask]) -> implicit.Inverse:
     centre = jax.vmap(_centred, (0, None), 1)
     matrix = centre(centre(gram.block(rows), inside), inside)
     # Centring leaves the constant vector without curvature. Any will do, since none is asked for.
-    matrix += jnp.outer(inside, inside) * ratio(scale, jnp.sum(inside, dtype=count.dtype))
+    ones = inside.astype(scale.dtype)
+    matrix += jnp.outer(ones, ones) * ratio(scale, jnp.sum(ones))
     factor, _ = cho_factor(matrix + jnp.diag(jnp.where(inside, ridge, scale)), lower=True)
     return lambda b: lane_by_lane(_solve, gram, free, rows, factor, scale, ridge, b)
 

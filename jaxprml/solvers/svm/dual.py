@@ -79,7 +79,7 @@ class Dual(NamedTuple):
         hard, present = jnp.isinf(C), (weights > 0) & (y != 0)
         largest = lax.stop_gradient(jnp.max(jnp.where(present, magnitude, 0)))
         cap = epsilon(y) ** -0.75 / jnp.where(largest > 0, largest, 1)
-        cost = jnp.where(hard, cap * present, jnp.where(hard, 0, C) * weights * jnp.abs(y))
+        cost = jnp.where(hard & present, cap, jnp.where(hard, 0, C) * weights * jnp.abs(y))
         # At an optimum the objective is at least sum(abs(a)) / 2, and so at least any one of them.
         return cls(y, cost, jnp.where(hard, cap / 2, jnp.inf))
 

@@ -33,7 +33,7 @@ def maximise(gram: Gram, rough: Gram, dual: Dual, start: Point, limits: Limits) 
     # With a tiny C, f varies by much less than the margin, and tolerances shrink to match.
     unit = jnp.minimum(jnp.linalg.norm(jnp.where(dual.cost > 0, dual.cost * gram.magnitude, 0)), 1)
     tol = jnp.maximum(unit * jnp.asarray(limits.tol, unit.dtype), 8 * epsilon(unit))
-    max_steps = limits.steps(2000 + size // 4)
+    max_steps = limits.steps(10_000 + size)
     ending = Ending(start, jnp.int32(RUNNING), jnp.int32(0))
     if size > SIZE:
         loose = jnp.maximum(tol, unit * LOOSE)

@@ -69,7 +69,7 @@ def ascend(
         moved, failed = _solve_block(gram, box, now.point, rows, tol, careful)
         point = Point(moved, r - gram.times(moved - a, active))
         noisy = rounding(moved, gram.magnitude) > box.violation(a, r)
-        counts = now.failures + failed, now.noisy + noisy
+        counts = now.failures + jnp.int32(failed), now.noisy + jnp.int32(noisy)
         return judged(Progress(point, now.status, now.steps + 1, rows, *counts), box)
 
     def screened_round(state: tuple[Progress, Mask]) -> tuple[Progress, Mask]:

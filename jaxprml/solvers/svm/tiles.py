@@ -48,13 +48,13 @@ class Tiles(Record):
 
     def unpack(self, values: Array, rows: int) -> Array:
         """(T, size) values as (N,), with 0 for the rows that were not chosen."""
-        zeros: Array = jnp.zeros(rows, values.dtype)
-        return zeros.at[self.index].add(jnp.where(self.real, values, 0))
+        index = jnp.where(self.real, self.index, rows)
+        return jnp.zeros(rows, values.dtype).at[index].add(values, mode="drop")
 
 
 def pick(array: Array, i: Array) -> Array:
     """`array[i]` for one i that is not negative, as a slice, which fuses with what follows."""
-    return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
+    return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)  # type: ignore[no-any-return]
 
 
 # Under `vmap` all lanes share one count, or else a skipped tile would still be computed.
