@@ -16,8 +16,8 @@ REQUIREMENTS = {
     "glum": "glum",
     # himalaya imports packaging without requiring it.
     "himalaya": "himalaya packaging",
-    # scikit-learn-intelex imports packaging without requiring it, and must match scikit-learn.
-    "intelex": "scikit-learn-intelex packaging scikit-learn<1.10",
+    # So does scikit-learn-intelex.
+    "intelex": "scikit-learn-intelex packaging",
     "jaxopt": "jaxopt jax=={jax}",
     "skglm": "skglm",
 }

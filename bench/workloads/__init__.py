@@ -31,6 +31,7 @@ FAMILIES = (
     l1_logistic,
     qda,
     information,
+    svm,
 )
 
 WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family.WORKLOADS}

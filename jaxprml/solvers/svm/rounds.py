@@ -124,7 +124,8 @@ def _solve_block(
     # The block is measured from the current point and intercept, so float32 loses little.
     r, down, up = (part.astype(matrix.dtype) for part in (r - greatest, lower - a, upper - a))
     block, whole = Block(matrix, r, Box(down, up)), len(rows) == len(point.a)
-    goal = jnp.maximum(tol / 2, 0 if whole else _CUT * (least - greatest)).astype(r.dtype)
+    enough = jnp.maximum(tol / 2, _CUT * (least - greatest)).astype(r.dtype)
+    goal = (tol / 2).astype(r.dtype) if whole else enough
     d, left = smo(block, goal, _SMO_STEPS * len(rows))
     convex = gram.kernel.is_definite
     if careful:
@@ -132,10 +133,9 @@ def _solve_block(
         other, rest = when(convex & (left > goal), rescue, block, (d, left))
         gains = other @ (r - dot(matrix, other) / 2) > 0
         d, left = select((rest < left) & gains, (other, rest), (d, left))
-    failed = convex & (left > jnp.maximum(goal, _CUT * (least - greatest)))
     # Rounding must not leave a variable just off its bound, where it would count as free.
     near = jnp.minimum(d - down, up - d) <= 8 * epsilon(d) * jnp.max(jnp.abs(d))
     bound = jnp.where(d - down < up - d, lower, upper)
     moved = jnp.where(near, bound, jnp.clip(a + d.astype(a.dtype), lower, upper))
     moved = own.balanced(moved, jnp.sum(moved - a))
-    return point.a.at[rows].set(moved), failed
+    return point.a.at[rows].set(moved), convex & (left > enough)
