@@ -1,5 +1,6 @@
 """From what users bring (arrays, lists, frames) to checked floating-point arrays."""
 
+import itertools
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -109,6 +110,36 @@ def read_table(argument: str, value: Any, columns: Names = None) -> Table:
     return _numeric(Table(argument, array))
 
 
+def refuse_keyed(argument: str, value: Any) -> None:
+    """Refuse a mapping or a series, whose own order would be taken for that of the classes."""
+    if hasattr(value, "keys"):
+        raise TypeError(
+            f"{argument} must be a list in the order of classes, which are sorted unless given. "
+            f"From a mapping or a series, pass [{argument}[label] for label in classes]."
+        )
+
+
+def require_same_labels(arguments: Mapping[str, Any], axis: int = -1) -> None:
+    """Refuse series and frames that are paired by position, if they label an `axis` < 0 apart."""
+    found = {name: _labels(value, axis) for name, value in arguments.items()}
+    labelled = [(name, labels) for name, labels in found.items() if labels is not None]
+    for (first, ours), (second, theirs) in itertools.pairwise(labelled):
+        for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
+            if repr(a) != repr(b) and (a == b) is not True:  # Two missing labels agree.
+                raise ValueError(
+                    f"{first} and {second} are paired by position, but at position {place} their "
+                    f"labels are {a!r} and {b!r}. Give them the same labels in the same order, "
+                    "as pandas' align does, or pass arrays."
+                )
+
+
+def _labels(value: Any, axis: int) -> list[Any] | None:
+    """pandas labels every axis, and other frames only their columns."""
+    axes = getattr(value, "axes", None) or [getattr(value, "columns", None)]
+    labels = axes[axis] if -axis <= len(axes) else None
+    return None if labels is None else np.asarray(labels, object).tolist()
+
+
 def _read_frame(argument: str, frame: nw.DataFrame[Any], columns: Names) -> Table:
     names = tuple(frame.columns) if columns is None else columns
     if missing := set(names) - set(frame.columns):
@@ -122,7 +153,7 @@ def _read_frame(argument: str, frame: nw.DataFrame[Any], columns: Names) -> Tabl
     ]
     if not series:
         raise ValueError(f"{argument} has no columns.")
-    dtype = _float_dtype(*series)
+    dtype = float_dtype(*series)
     return Table(argument, np.stack(series).astype(np.result_type(dtype, *series)).T, names)
 
 
@@ -149,7 +180,7 @@ def _numeric(table: Table) -> Table:
     return table._replace(values=values.astype(float))
 
 
-def _float_dtype(*arrays: Any) -> np.dtype[Any]:
+def float_dtype(*arrays: Any) -> np.dtype[Any]:
     """float32 if all floating-point arrays are that narrow, else JAX's default float."""
     widths = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
     return np.dtype(np.float32 if widths and max(widths) <= 4 else jnp.result_type(float))
@@ -206,7 +237,7 @@ def read_data(
     if rows == 0:
         raise ValueError(f"{x.argument} and t have no rows.")
     if dtype is None:
-        dtype = _float_dtype(x.values) if classes else _float_dtype(x.values, t.values)
+        dtype = float_dtype(x.values) if classes else float_dtype(x.values, t.values)
     frequencies, present = None, None
     if weights is not None:
         weights = read_table("weights", weights)
@@ -233,7 +264,7 @@ def read_new_rows(x: Any, columns: Names = None, num_inputs: int = 0, dtype: Any
         )
     raise_unless_finite(table)
     if dtype is None:
-        dtype = _float_dtype(table.values)
+        dtype = float_dtype(table.values)
         _refuse_what_dtype_loses(table, dtype, np.arange(len(table.values)))
     return to_device(table.values, dtype)
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.inputs import _float_dtype, read_table, to_device
+from jaxprml.inputs import read_table, to_device
 from jaxprml.pytree import NON_NEGATIVE, Domain, is_traced
 from jaxprml.status import ENABLE_X64
 
@@ -70,11 +70,6 @@ def is_distribution(proba: Float[Array, "*N K"]) -> Bool[Array, "*N"]:
 
 def _is_one(total: Any) -> Any:
     return abs(total - 1) <= SUM_TOLERANCE * 1.001  # So that [0.33, 0.33, 0.33] passes.
-
-
-def float_dtype(*arrays: Any) -> Any:
-    """The dtype to compute in: float32 if the floating-point arrays are all that narrow."""
-    return _float_dtype(*arrays)
 
 
 def as_floats(dtype: Any, /, **arrays: Any) -> list[Any]:

@@ -368,3 +368,29 @@ def test_the_benchmark_judge_passes_a_peer_and_refuses_a_slip(row):
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("measure", [info.kl_divergence, info.cross_entropy])
+def test_labelled_outcomes_must_agree(measure):
+    p, q = pd.DataFrame(P, columns=list("abcd")), pd.DataFrame(Q, [7, 8, 9], list("abcd"))
+    turned = q[list("dcba")]
+    for pair in [
+        (p.iloc[0], turned.iloc[0]),
+        (p, turned),
+        (pl.DataFrame(p.to_dict("list")), turned.iloc[0]),
+    ]:
+        with pytest.raises(ValueError, match=r"p and q are paired by position.*'a' and 'd'"):
+            measure(*pair)
+    with pytest.raises(ValueError, match="labels are 0 and 7"):
+        measure(p, q, axis=0)
+    assert_close(measure(p, q), measure(P, Q))
+    assert_close(measure(p, Q), measure(P, Q))
+    assert_close(measure(*p.iloc[0].align(turned.iloc[0], fill_value=0)), measure(P, Q)[0])
+    missing = pd.Series(P[0], [1, 2, 3, np.nan])
+    assert_close(measure(missing, missing), measure(P[0], P[0]))
+
+
+def test_labelled_dimensions_of_gaussians_must_agree():
+    mean = pd.Series(MEAN_P, list("abc"))
+    with pytest.raises(ValueError, match="mean_p and mean_q are paired by position"):
+        info.gaussian_kl_divergence(mean, COV_P, mean.iloc[::-1], COV_Q)

@@ -1,5 +1,6 @@
 """How decisions fared against the true classes."""
 
+import numbers
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,8 +9,9 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, ratio
 from jaxprml.decision.choose import Decision, confidence, decide_rows, read_problem
+from jaxprml.inputs import float_dtype, read_table
 from jaxprml.labels import Classes
-from jaxprml.probabilities import as_floats, first_place, float_dtype, name_entry, read_values
+from jaxprml.probabilities import as_floats, first_place, name_entry, read_values
 from jaxprml.pytree import NON_NEGATIVE, Domain, Record, is_traced
 from jaxprml.status import nan_unless
 
@@ -34,11 +36,13 @@ def confusion(
 ) -> Float[Array, "K A"]:
     """The number of rows of each true class that got each action: `counts[true, decided]`.
 
-    It is laid out like a loss matrix, so the total loss is `(counts * loss).sum()`. `decided` is a
-    `Decision`, whose rejected rows are left out, or (N,) indices. `t` holds indices, or labels if
-    `classes` lists them in order. `classes` may also be their number, which traced indices need.
+    It is laid out like a loss matrix, so the total loss is `(counts * loss).sum()`. `t` and
+    `decided` hold (N,) indices, or labels if `classes` lists them in order. `classes` may also be
+    their number, which traced indices need. `decided` may be a `Decision`, whose rejected rows are
+    left out. It holds indices too if `num_actions` is given, or if it is numbers and no label is.
 
-    >>> print(jp.decision.confusion(["no", "no", "yes"], [0, 1, 1], classes=["no", "yes"]))
+    >>> t, predicted = ["no", "no", "yes"], ["no", "yes", "yes"]
+    >>> print(jp.decision.confusion(t, predicted, classes=["no", "yes"]))
     [[1. 1.]
      [0. 1.]]
     """
@@ -47,7 +51,13 @@ def confusion(
     t = _read_classes(t, classes, count)
     if decision is not None:
         decided, num_actions = decision.choice, num_actions or decision.num_actions
-    decided = _read_indices("decided", decided, num_actions or count, "num_actions")
+    if num_actions is None and _may_be_labels(decided, classes):
+        try:
+            decided = _read_labels("decided", decided, classes)
+        except ValueError as error:
+            raise ValueError(f"{error} If decided holds indices, pass num_actions.") from None
+    else:
+        decided = _read_indices("decided", decided, num_actions or count, "num_actions")
     if decided.ndim != 1 or t.shape != decided.shape:
         raise ValueError(
             f"t and decided must both have shape (N,), but they have shapes {t.shape} and "
@@ -146,17 +156,37 @@ def _count(classes: Any, known: int | None) -> int | None:
 
 
 def _read_classes(t: Any, classes: Any, count: int | None) -> Any:
+    if _lists_labels(classes):
+        return _read_labels("t", t, classes)
+    return _read_indices("t", t, count, "classes")
+
+
+def _lists_labels(classes: Any) -> bool:
+    return not isinstance(classes, int | np.integer | None)
+
+
+def _may_be_labels(decided: Any, classes: Any) -> bool:
+    """False if no labels are listed, or if `decided` is numbers and none of them is."""
+    if not _lists_labels(classes):
+        return False
+    try:
+        read_table("decided", decided)
+    except TypeError:
+        return True
+    return any(isinstance(label, numbers.Number) for label in Classes.of(classes))
+
+
+def _read_labels(argument: str, labels: Any, classes: Any) -> Any:
     """The index of each row's class. A traced label that is not in `classes` gets NaN."""
-    if classes is None or isinstance(classes, int | np.integer):
-        return _read_indices("t", t, count, "classes")
-    indices = Classes.of(classes).indices_of("t", t)
+    indices = Classes.of(classes).indices_of(argument, labels)
     if not is_traced(indices) and (row := first_place(np.isnan(indices))) is not None:
-        raise ValueError(f"t has no label in row {row[0]}. Drop that row.")
+        raise ValueError(f"{argument} has no label in row {row[0]}. Drop that row.")
     return indices
 
 
 def _read_indices(argument: str, value: Any, count: int | None, option: str) -> Any:
-    remedy = " If it holds labels, list them in classes." if argument == "t" else ""
+    remedy = " If it holds labels, list them in classes"
+    remedy += "." if argument == "t" else ", and leave out num_actions."
     try:
         indices = read_values(argument, value, INDEX, remedy)
     except TypeError as error:

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled
+from jaxprml.inputs import float_dtype
 from jaxprml.probabilities import (
     as_floats,
-    float_dtype,
     is_distribution,
     read_probabilities,
     read_scalar,

@@ -9,10 +9,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled
+from jaxprml.inputs import float_dtype, refuse_keyed, require_same_labels
 from jaxprml.probabilities import (
     as_floats,
     first_place,
-    float_dtype,
     is_distribution,
     read_probabilities,
     read_values,
@@ -57,7 +57,9 @@ def combine(probas: Any, prior: Any) -> Float[Array, "*N K"]:
     """
     if not isinstance(probas, list | tuple) and (np.ndim(probas) < 2 or hasattr(probas, "columns")):
         raise ValueError("probas must list the probabilities of each model, as in [first, second].")
-    parts = [read_probabilities(f"probas[{m}]", proba) for m, proba in enumerate(probas)]
+    named = {f"probas[{m}]": proba for m, proba in enumerate(probas)}
+    require_same_labels(named)
+    parts = [read_probabilities(name, proba) for name, proba in named.items()]
     if len(shapes := {part.shape for part in parts}) != 1:
         raise ValueError(
             f"probas must hold one or more arrays of one shape (..., K), not of {sorted(shapes)}."
@@ -70,6 +72,7 @@ def combine(probas: Any, prior: Any) -> Float[Array, "*N K"]:
 
 
 def _read_prior(argument: str, value: Any, proba: Any) -> Any:
+    refuse_keyed(argument, value)
     prior = read_values(argument, value, NON_NEGATIVE)
     if prior.shape != proba.shape[-1:]:
         raise ValueError(

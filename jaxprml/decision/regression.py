@@ -64,6 +64,11 @@ def split_squared_loss(predictive: Any) -> SquaredLoss:
     >>> print(parts.model.round(3), parts.noise.round(3))
     [0.] [1.]
     """
+    if hasattr(predictive, "log_proba"):
+        raise TypeError(
+            "predictive comes from a classifier, and labels have no squared loss to split. For "
+            "their expected loss, use jp.decision.decide(fit.predict_proba(x), loss).risk."
+        )
     std, noise = _fields(predictive, "std", "noise_variance")
     total, noise = jnp.square(std), jnp.asarray(noise)
     # Rounding may put the noise above the total, and a heavy tail may make both infinite.

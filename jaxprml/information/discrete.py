@@ -18,7 +18,8 @@ from jaxprml.information.masses import (
     read_distributions,
 )
 from jaxprml.information.nats import above_tangent, in_unit, read_unit
-from jaxprml.probabilities import as_floats, float_dtype, on_host, read_values
+from jaxprml.inputs import float_dtype
+from jaxprml.probabilities import as_floats, on_host, read_values
 from jaxprml.pytree import UNIT_INTERVAL, is_traced
 
 type WhichLogits = bool | Literal["p", "q"]

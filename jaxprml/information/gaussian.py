@@ -11,14 +11,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import compiled, epsilon
 from jaxprml.information.nats import above_tangent, in_unit, read_unit
-from jaxprml.probabilities import (
-    as_floats,
-    first_place,
-    float_dtype,
-    name_entry,
-    on_host,
-    read_values,
-)
+from jaxprml.inputs import float_dtype, require_same_labels
+from jaxprml.probabilities import as_floats, first_place, name_entry, on_host, read_values
 from jaxprml.pytree import REAL, is_traced
 from jaxprml.status import ENABLE_X64, nan_unless
 
@@ -49,6 +43,8 @@ def gaussian_kl_divergence(
     >>> print(jp.information.gaussian_kl_divergence([3, 4], np.eye(2), [0, 0], np.eye(2)))
     12.5
     """
+    centers = {"mean_p": mean_p, "mean_q": mean_q}
+    require_same_labels(centers | {"covariance_p": covariance_p, "covariance_q": covariance_q})
     mean_p, mean_q = _read_mean("mean_p", mean_p), _read_mean("mean_q", mean_q)
     p = _read_covariance("covariance_p", covariance_p)
     q = _read_covariance("covariance_q", covariance_q)

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jaxprml.probabilities import as_floats, first_place, float_dtype, on_host, read_values
+from jaxprml.inputs import float_dtype, require_same_labels
+from jaxprml.probabilities import as_floats, first_place, on_host, read_values
 from jaxprml.pytree import NON_NEGATIVE, Domain, Record, is_traced, static
 
 type Axis = int | tuple[int, ...]
@@ -111,6 +112,10 @@ def read_distributions(axis: Axis, **arguments: tuple[Any, bool]) -> list[Distri
             values, logits = _within_range(name, values, axes, logits, dtype)
         found.append(Distributions(as_floats(dtype, **{name: values})[0], axes, logits))
     if len(found) == 2:
+        for outcomes in found[0].axes:
+            require_same_labels(
+                {name: given[0] for name, given in arguments.items()}, outcomes - rank
+            )
         _refuse_mismatch(found[0], found[1], arrays)
     return found
 

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float
 from jaxprml.arrays import compiled
 from jaxprml.information.masses import Axis, Distributions, read_axes
 from jaxprml.information.nats import in_unit, not_negative, read_unit
-from jaxprml.probabilities import as_floats, float_dtype, read_values
+from jaxprml.inputs import float_dtype
+from jaxprml.probabilities import as_floats, read_values
 from jaxprml.pytree import NON_NEGATIVE
 
 
@@ -35,17 +36,17 @@ def _log_multiplicity(counts: Distributions, unit: Array) -> Array:
     total = jnp.sum(n, axis=-1, keepdims=True)
     top = jnp.indices(n.shape, sparse=True)[-1] == jnp.argmax(n, axis=-1, keepdims=True)
     others = jnp.where(top, jnp.sum(n, axis=-1, where=~top, keepdims=True), total - n)
-    terms = n * jnp.log1p(others / (n + 1)) - _small_part(n)
-    nats = not_negative(jnp.sum(terms, axis=-1) + _small_part(total[..., 0]))
+    terms = n * jnp.log1p(others / (n + 1)) - log_factorial_remainder(n)
+    nats = not_negative(jnp.sum(terms, axis=-1) + log_factorial_remainder(total[..., 0]))
     return in_unit(nats, unit, jnp.all(NON_NEGATIVE.contains(n), axis=-1))
 
 
-def _small_part(n: Array) -> Array:
+def log_factorial_remainder(n: Array) -> Array:
     """ln n! - n ln(n + 1) + n: directly for small n, else by Stirling's series."""
-    m = n + 1
+    m, log_m = n + 1, jnp.log1p(n)
     series = jnp.polyval(
         jnp.asarray([-1 / 1680, 1 / 1260, -1 / 360, 1 / 12], n.dtype), (1 / m) ** 2
     )
-    stirling = (math.log(2 * math.pi) + jnp.log(m)) / 2 - 1 + series / m
+    stirling = (math.log(2 * math.pi) + log_m) / 2 - 1 + series / m
     small = jnp.where(n < 20, n, 0)
-    return jnp.where(n < 20, gammaln(small + 1) - small * jnp.log1p(small) + small, stirling)
+    return jnp.where(n < 20, gammaln(small + 1) - small * log_m + small, stirling)

@@ -15,8 +15,8 @@ from jaxprml.arrays import compiled, map_in_turn
 from jaxprml.information.estimators import Groups, estimate, group
 from jaxprml.information.nats import in_unit, read_unit
 from jaxprml.information.neighbors import Line, TieBreaker, line_up, tie_breaker
-from jaxprml.inputs import Table, raise_unless_finite, read_table
-from jaxprml.probabilities import float_dtype, on_host
+from jaxprml.inputs import Table, float_dtype, raise_unless_finite, read_table
+from jaxprml.probabilities import on_host
 from jaxprml.pytree import is_traced
 
 

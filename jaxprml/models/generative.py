@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxprml.arrays import epsilon, ratio
 from jaxprml.bases import BasisLike, chain_features, chain_size, place_chain, stages
-from jaxprml.inputs import Data
+from jaxprml.inputs import Data, refuse_keyed
 from jaxprml.models.base import Classifier
 from jaxprml.models.class_moments import ClassMoments
 from jaxprml.models.generative_fit import Diagnosis, GaussianClassifierFit, is_rounding
@@ -49,11 +49,7 @@ class GaussianClassifier(Classifier):
     classes: Any = static(default=None)
 
     def __post_init__(self) -> None:
-        if hasattr(self.priors, "keys"):  # Its order would be taken for that of the classes.
-            raise TypeError(
-                "priors must be a list in the order of classes, which are sorted unless given. "
-                "From a mapping or a series, pass [priors[label] for label in classes]."
-            )
+        refuse_keyed("priors", self.priors)
         chain = stages(self.basis)
         if isinstance(self.basis, list):
             object.__setattr__(self, "basis", chain)
