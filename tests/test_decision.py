@@ -12,6 +12,7 @@ from common import WEIGHTS, X_NEW, K, N, T, X, assert_close, derivative_checker,
 from jax.scipy.special import ndtri
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, special, stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import confusion_matrix
 
 import jaxprml as jp
@@ -25,7 +26,8 @@ from jaxprml.decision import (
     reject_curve,
     split_squared_loss,
 )
-from jaxprml.distributions import Normal, StudentT
+from jaxprml.distributions import ClassProbabilities, Normal, StudentT
+from jaxprml.labels import Classes
 from jaxprml.likelihoods.marginal import Marginal
 
 rng = np.random.default_rng(0)
@@ -94,7 +96,7 @@ def test_confusion_agrees_with_scikit_learn():
     assert_array_equal(jax.jit(lambda t, p: confusion(t, decide(p)))(TRUE, PROBA), expected)
     names = np.array(["z", "a", "m"])
     assert_array_equal(confusion(pd.Series(names[TRUE]), choice, classes=names), expected)
-    traced = jax.jit(lambda t: confusion(t, choice, classes=[5, 3, 1]))
+    traced = jax.jit(lambda t: confusion(t, 5 - 2 * choice, classes=[5, 3, 1]))
     assert_array_equal(traced(5 - 2 * TRUE), expected)
     assert np.isnan(traced(TRUE)).all()
     weighted = confusion_matrix(TRUE, choice, sample_weight=WEIGHTS)
@@ -384,3 +386,62 @@ def test_squared_loss_splits_into_model_and_noise():
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "labels", [[2, 0, 1], [1, 2, 3], [0.5, -1.0, 2.0], ["z", "a", "m"]], ids=str
+)
+def test_confusion_reads_predicted_labels(labels):
+    classes, choice = np.array(labels), PROBA.argmax(axis=1)
+    t, predicted = classes[TRUE], classes[choice]
+    expected = confusion_matrix(TRUE, choice)
+    for decided in (predicted, predicted.tolist(), pd.Series(predicted, dtype="category")):
+        assert_array_equal(confusion(t, decided, classes=labels), expected)
+    assert_array_equal(confusion(t, choice, classes=labels, num_actions=K), expected)
+    assert_array_equal(confusion(t, decide(PROBA), classes=labels), expected)
+
+
+def test_confusion_tells_how_to_pass_labels_and_indices():
+    with pytest.raises(ValueError, match=r"decided holds the label 0.*pass num_actions"):
+        confusion([1, 2], [0, 1], classes=[1, 2])
+    with pytest.raises(ValueError, match="decided has no label in row 1"):
+        confusion(["a", "b"], ["a", None], classes=["a", "b"])
+    with pytest.raises(TypeError, match=r"decided holds text.*leave out num_actions"):
+        confusion(["a", "b"], ["a", "a"], classes=["a", "b"], num_actions=2)
+
+
+def test_labelled_priors_and_probabilities_are_not_read_by_position():
+    even, counts = [0.5, 0.5], pd.Series(list("bbba")).value_counts()
+    for prior in (counts, counts.to_dict()):
+        with pytest.raises(TypeError, match=r"pass \[old\[label\] for label in classes"):
+            adjust_priors(even, prior, even)
+        with pytest.raises(TypeError, match="new must be a list"):
+            adjust_priors(even, even, prior)
+        with pytest.raises(TypeError, match="prior must be a list"):
+            combine([even, even], prior)
+        with pytest.raises(TypeError, match="priors must be a list"):
+            jp.GaussianClassifier(priors=prior)
+    frame = pd.DataFrame(PROBA, columns=list("abc"))
+    assert_close(combine([frame, frame], PRIOR), combine([PROBA, PROBA], PRIOR))
+    with pytest.raises(ValueError, match=r"probas\[0\] and probas\[2\].*'a' and 'c'"):
+        combine([frame, PROBA, frame[list("cba")]], PRIOR)
+
+
+def test_a_classifier_has_no_squared_loss_to_split():
+    predictive = ClassProbabilities(np.log(PROBA), Classes.of(range(K)), binary=False)
+    with pytest.raises(TypeError, match=r"from a classifier.*decide"):
+        split_squared_loss(predictive)
+
+
+@pytest.mark.parametrize("labels", [["z", "a", "m"], [3, 1, 2], [0.1, 0.7, 0.3]], ids=str)
+def test_misclassified_is_the_error_rate_for_any_labels(labels):
+    t, model = np.array(labels)[TRUE], jp.GaussianClassifier()
+    wrong = LinearDiscriminantAnalysis().fit(X, TRUE).predict(X_NEW) != TRUE
+    held_out = jp.criteria.HoldOut(X_NEW, t, loss=jp.criteria.misclassified)
+    assert_close(jp.score(model, X, t, held_out), wrong.mean())
+    assert_array_equal(jp.criteria.misclassified(jp.fit(model, X, t), X_NEW, t), wrong)
+
+
+def test_misclassified_needs_a_classifier():
+    with pytest.raises(TypeError, match="needs the fit of a classifier"):
+        jp.criteria.misclassified(jp.fit(jp.Linear(), X, T), X, T)

@@ -11,13 +11,41 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxprml.inputs import Inputs, read_data, read_table, to_device
+from jaxprml.models.classifier import ClassifierFit
 from jaxprml.pytree import Record, is_traced, static, takes_arguments
 from jaxprml.selection.judges import Judge, LeftOut, Loss, MinusEvidence
 from jaxprml.selection.splits import Splits
+from jaxprml.status import nan_unless
 
-__all__ = ["Criterion", "Evidence", "HoldOut", "KFold", "LeaveOneOut"]
+__all__ = ["Criterion", "Evidence", "HoldOut", "KFold", "LeaveOneOut", "misclassified"]
+
+
+def misclassified(fit: Any, x: Any, t: Any) -> Float[Array, "*batch N"]:
+    """1 for each row whose class is predicted wrongly, else 0: the `loss` for the error rate.
+
+    It takes labels of any type. It has no slope, so it suits `score` and `sweep`, but not `tune`.
+
+    >>> held = jp.criteria.HoldOut([1, 2], ["low", "high"], loss=jp.criteria.misclassified)
+    >>> print(jp.score(jp.GaussianClassifier(), [0, 2, 4, 6], ["low", "low", "high", "high"], held))
+    0.5
+    """
+    if not isinstance(fit, ClassifierFit):
+        raise TypeError(
+            f"misclassified needs the fit of a classifier, not a {type(fit).__name__}. For "
+            "numbers, leave loss out."
+        )
+    classes, chosen = fit.placed_model.classes, fit.predict_index(x)
+    # A criterion passes positions in place of labels that JAX cannot hold.
+    are_positions = isinstance(t, Array) and not classes.are_numbers
+    true = jnp.asarray(t if are_positions else classes.indices_of("t", t), fit.objective.dtype)
+    if true.shape != chosen.shape[-1:]:
+        raise ValueError(f"t must have shape {chosen.shape[-1:]}, like x, not {true.shape}.")
+    true = jnp.broadcast_to(true, chosen.shape)
+    wrong = (chosen.astype(true.dtype) != true).astype(true.dtype)
+    return nan_unless((chosen >= 0) & ~jnp.isnan(true), wrong)
 
 
 class Criterion(Record):

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, map_leaves, with_fallback
-from jaxprml.inputs import Data, Inputs
+from jaxprml.inputs import Data, Inputs, Table
 from jaxprml.models.base import Factored, Fit, Model
 from jaxprml.models.fitting import (
     fit_data,
@@ -18,8 +18,9 @@ from jaxprml.models.fitting import (
 from jaxprml.pytree import is_traced
 from jaxprml.selection.criteria import Criterion
 from jaxprml.selection.judges import Judge, Verdict
+from jaxprml.selection.splits import Splits
 from jaxprml.solvers.problem import Limits
-from jaxprml.status import Status
+from jaxprml.status import Status, nan_unless
 
 
 def score(
@@ -43,7 +44,7 @@ def score(
     [ 1. -1.]
     """
     model, inputs = read_call(model, x, t, weights)
-    judge = bind(criterion, inputs, per_target)
+    judge = bind(criterion, model, inputs, per_target)
     verdict = quick_then_careful(_score, model, inputs.data, judge)
     if not is_traced(verdict.status) and (worst := np.max(np.asarray(verdict.status))):
         judge.check(model)
@@ -51,13 +52,29 @@ def score(
     return verdict.score
 
 
-def bind(criterion: Criterion, inputs: Inputs, per_target: bool = False) -> Judge:
+def bind(criterion: Criterion, model: Model, inputs: Inputs, per_target: bool = False) -> Judge:
     """`criterion`, checked, as arrays that match the data."""
     if not isinstance(criterion, Criterion):
         raise TypeError(f"criterion must be like jp.criteria.KFold(5), not {criterion!r}.")
     if per_target and inputs.data.t.ndim != 2:
         raise ValueError(f"per_target needs t of shape (N, K), not {inputs.data.t.shape}.")
-    return criterion.bind(inputs).updated(per_target=bool(per_target))
+    judge = criterion.bind(inputs).updated(per_target=bool(per_target))
+    return _with_checked_targets(judge, model) if isinstance(judge, Splits) else judge
+
+
+def _with_checked_targets(splits: Splits, model: Model) -> Splits:
+    """No fit sees held-out targets, so refuse bad ones here. Traced ones make the score NaN."""
+    if (held := splits.held_out) is None:
+        return splits
+    try:
+        model.check_targets(Inputs(held, Table("x", held.x), Table("t", held.t), None))
+    except ValueError as error:
+        raise ValueError(f"HoldOut {error}") from None
+    likelihood = getattr(model, "likelihood", None)
+    if likelihood is None or not is_traced(held.t):
+        return splits
+    valid = likelihood.targets.contains(held.t).all()
+    return splits.updated(test=nan_unless(valid, splits.test))
 
 
 @compiled

@@ -82,7 +82,7 @@ def sweep(
     """
     model, inputs = read_call(model, x, t, weights)
     axes = read_axes(model, over, inputs.data.x.dtype)
-    judge = None if criterion is None else bind(criterion, inputs, per_target)
+    judge = None if criterion is None else bind(criterion, model, inputs, per_target)
     if per_target:
         _require_separable(model, axes, judge)
     job = Job(model, inputs.data, judge, judge is None if keep_fits is None else bool(keep_fits))

@@ -107,7 +107,8 @@ def tune(
     max_steps = 500 if max_steps is None else max_steps
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")
-    judge, limits = bind(criterion, inputs, per_target), in_dtype(limits, inputs.data.x.dtype)
+    judge = bind(criterion, model, inputs, per_target)
+    limits = in_dtype(limits, inputs.data.x.dtype)
     task = Task(model, inputs.data, judge, limits, optimizer, int(max_steps))
 
     fixed = lax.stop_gradient(task) if is_traced(task) else task
