@@ -4,11 +4,13 @@ import jax
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.special
 import scipy.stats
 from common import TARGETS, WEIGHTS, K, M, T, X, assert_close
+from numpy.testing import assert_array_equal
 
 import jaxprml as jp
-from jaxprml.likelihoods import Gaussian
+from jaxprml.likelihoods import Bernoulli, Categorical, Gaussian, Poisson
 from jaxprml.penalties import ElasticNet, Lasso, Lq, Ridge
 
 COEF = np.random.default_rng(2).normal(size=(M, K))
@@ -76,3 +78,36 @@ def test_the_gradient_in_the_model_includes_the_normalisers():
     gradient = jax.grad(jp.log_posterior)(model_with(Ridge(3.0)), coef, 1.0, X, T)
     assert_close(gradient.penalty.lam, M / (2 * 3.0) - coef @ coef / 2)
     assert_close(gradient.likelihood.beta, np.sum(1 / 4.0 - (T - X @ coef - 1) ** 2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "coef", "intercept", "absent"),
+    [
+        (Bernoulli(), COEF[:, 0], np.inf, 0),
+        (Categorical([0, 1]), COEF[:, :2], np.array([-np.inf, 0]), 0),
+        (Categorical([0, 1, 2]), COEF, np.array([0.5, -0.5, -np.inf]), 2),
+        (Poisson(), COEF[:, 0], 0.5, -1),
+    ],
+    ids=["bernoulli", "one class", "softmax", "poisson"],
+)
+def test_impossible_rows_of_weight_0_do_not_count(likelihood, coef, intercept, absent):
+    model, kept = jp.Linear(None, likelihood, Ridge(1.0)), WEIGHTS > 0
+    t = np.where(kept, 1, absent)
+
+    @jax.jit
+    @jax.value_and_grad
+    def density(coef, weights):
+        return jp.log_posterior(model, coef, intercept, X, t, weights=weights)
+
+    f = X @ coef + intercept
+    if isinstance(likelihood, Poisson):
+        terms, slopes = f - np.exp(f), 1 - np.exp(f)
+    elif isinstance(likelihood, Bernoulli):
+        terms = slopes = np.zeros(len(X))
+    else:
+        proba = scipy.special.softmax(f, axis=1)
+        terms, slopes = np.log(proba[:, 1]), np.eye(f.shape[1])[1] - proba
+    value, gradient = density(coef, WEIGHTS)
+    assert_close(value, WEIGHTS @ terms + scipy.stats.norm.logpdf(coef).sum())
+    assert_close(gradient, (WEIGHTS * X.T) @ slopes - coef)
+    assert_array_equal(density(coef, WEIGHTS + 1)[0], np.nan if absent < 0 else -np.inf)

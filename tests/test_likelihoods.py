@@ -1,15 +1,21 @@
 """Bernoulli, Poisson and Huber against statsmodels, scikit-learn, SciPy and quadrature."""
 
+import math
+from decimal import Decimal
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from common import assert_close, derivative_checker
-from scipy import integrate, optimize, special, stats
+from numpy.testing import assert_allclose
+from scipy import integrate, linalg, optimize, special, stats
 from sklearn.linear_model import LogisticRegression
 
 import jaxprml as jp
 from jaxprml.likelihoods import Bernoulli, Categorical, Huber, Poisson
+from jaxprml.likelihoods.marginal import Marginal
 from jaxprml.penalties import ElasticNet, Lasso, Lq, Ridge
 
 _rng = np.random.default_rng(7)
@@ -163,6 +169,79 @@ def test_a_predictive_whose_output_is_far_less_certain_than_a_count():
     assert_close(predictive.quantile(0.8)[0], rate.ppf(0.8), 1e-3)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_poisson_keeps_its_digits_at_any_count(x64):
+    dtype, poisson = np.float64 if x64 else np.float32, Poisson()
+    eps, sizes = np.finfo(dtype).eps, np.geomspace(0.1, 1e9, 41)[:, None]
+    t = np.maximum(np.round(sizes + np.linspace(-4, 4, 17) * sizes**0.5), 0).astype(dtype)
+    f = np.log(np.broadcast_to(sizes, t.shape)).astype(dtype)
+
+    @jax.jit
+    def evaluate(f, t):
+        slope = jax.grad(lambda f: poisson.log_prob(f, t).sum())
+        derivatives = jax.jvp(slope, (f,), (np.ones(f.shape, dtype),))
+        return poisson.mean(f), poisson.log_prob(f, t), poisson.cdf(f, t), *derivatives
+
+    with jax.enable_x64(x64):
+        mean, log_prob, cdf, slope, curvature = jax.device_get(evaluate(f, t))
+    assert log_prob.dtype == cdf.dtype == dtype
+    assert_allclose(slope, t - mean, rtol=eps)
+    assert_allclose(curvature, -mean, rtol=eps)
+    assert np.all(log_prob[t == 0] == -mean[t == 0])
+
+    def exact(k, rate):  # SciPy's logpmf cancels too.
+        k, rate = Decimal(k), Decimal(rate)
+        if k < 1000:
+            return float(k * rate.ln() - rate - Decimal(math.factorial(int(k))).ln())
+        stirling = (Decimal(2 * math.pi) * k).ln() / 2 + 1 / (12 * k) - 1 / (360 * k**3)
+        return float(k * (rate / k).ln() + k - rate - stirling)
+
+    t, mean = t.astype(float), mean.astype(float)
+    error = np.abs(log_prob - np.vectorize(exact)(t, mean))
+    assert np.all(error < eps * (200 + 20 * sizes**0.5))
+    assert_allclose(cdf, special.gammaincc(t + 1, mean), rtol=1e-10 if x64 else 1e-4)
+
+
+def test_poisson_s_derivatives_and_edges():
+    poisson = Poisson()
+    check = derivative_checker(
+        lambda f, t: poisson.log_prob(f, t).sum() + poisson.cdf(f, 9999.0).sum()
+    )
+    check({"f": np.log([2, 40, 10_000]), "t": [0.5, 30, 9900]}, rtol=1e-5, step=1e-5)
+    f, t = np.array([-np.inf, -np.inf, -800, 800, 0]), np.array([0, 1, 1, 1, -0.5])
+    assert_allclose(jax.jit(poisson.log_prob)(f, t), [0, -np.inf, -800, -np.inf, -np.inf])
+    t = np.array([0, 1e5, np.inf, 1e5, -1])
+    assert_allclose(jax.jit(poisson.cdf)(f, t), [1, 1, 1, 0, 0])
+
+
+def test_poisson_intervals_of_large_counts_in_float32():
+    with jax.enable_x64(False):
+        f = np.log([1e3, 1e5, 1e7, 1e9]).astype(np.float32)
+        predictive = Marginal(Poisson(), f, None)
+        peer = stats.poisson(np.asarray(predictive.mean, float))
+        errors = np.stack(predictive.interval(0.9)) - np.stack(peer.interval(0.9))
+    assert np.all(np.abs(errors) < 0.02 * peer.std())
+
+
+def test_held_out_targets_must_suit_the_likelihood():
+    model, bad = jp.Linear(None, Poisson(), Ridge(1.0)), np.where(np.arange(60) == 3, -0.5, COUNTS)
+    for verb in (
+        jp.score,
+        partial(jp.sweep, over={"penalty.lam": [1.0, 2.0]}),
+        partial(jp.tune, over=["penalty.lam"]),
+    ):
+        with pytest.raises(ValueError, match=r"HoldOut t must be.*Poisson.*row 3 holds -0.5"):
+            verb(model, X, COUNTS, criterion=jp.criteria.HoldOut(X, bad))
+
+    @jax.jit
+    def score(t):
+        held_out = jp.criteria.HoldOut(X, t, loss=lambda fit, x, t: fit.predict(x) - t)
+        return jp.score(model, X, COUNTS, held_out)
+
+    assert np.isnan(score(bad))
+    assert_close(score(COUNTS + 1.0), -1.0, 1e-8)
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e9])
 def test_poisson_rates_of_any_size(scale):
     model = jp.Linear(likelihood=Poisson())
@@ -181,8 +260,36 @@ def test_huber_equals_scipy_in_any_units():
     assert_close(fit.objective, -fit.predictive(X).log_prob(OUTLYING + 1e6).sum())
 
 
-def test_huber_is_a_density():
-    predictive = jp.fit(jp.Linear(likelihood=Huber(0.7)), X, OUTLYING).predictive(X[:1])
+def test_huber_s_posterior_and_tuned_precision_follow_the_units():
+    def model(scale, beta):
+        return jp.Linear(None, Huber(0.7 * scale, beta), Ridge(scale**-2.0))
+
+    plain = jp.posterior(model(1, 2.0), X, OUTLYING)
+    scaled = jp.posterior(model(100, 2e-4), X, 100 * OUTLYING)
+    assert_close(scaled.covariance, 1e4 * plain.covariance, 1e-7)
+    assert_close(scaled.log_evidence, plain.log_evidence - 59 * np.log(100))
+
+    def tuned(scale, delta):
+        start = jp.replace(model(scale, 1.0), {"likelihood.delta": delta})
+        result = jp.tune(
+            start, X, scale * OUTLYING, over=["likelihood.beta"], criterion=jp.criteria.Evidence()
+        )
+        return result.best_params["likelihood.beta"]
+
+    def minus_evidence(log_beta):  # Of a Gaussian, which a Huber is if no row reaches delta.
+        covariance = 1e4 * contrasts.T @ X @ X.T @ contrasts + np.exp(-log_beta) * np.eye(59)
+        return -stats.multivariate_normal(cov=covariance).logpdf(100 * OUTLYING @ contrasts)
+
+    contrasts = linalg.null_space(np.ones((1, 60)))
+    best = optimize.minimize_scalar(minus_evidence, bounds=(-20, 0), method="bounded").x
+    assert_close(tuned(100, 1e6), np.exp(best), 1e-3)
+    for scale in (1e-3, 1e3):
+        assert_close(tuned(scale, 0.7 * scale) * scale**2, tuned(1, 0.7), 1e-3)
+
+
+@pytest.mark.parametrize("beta", [1.0, 6.0])
+def test_huber_is_a_density(beta):
+    predictive = jp.fit(jp.Linear(likelihood=Huber(0.7, beta)), X, OUTLYING).predictive(X[:1])
     center = float(predictive.mean[0])
 
     def moment(power, end=60):
@@ -215,3 +322,5 @@ def test_errors():
         jp.fit(LOGISTIC, X, np.arange(60) % 3)
     with pytest.raises(ValueError, match="delta must be finite and positive"):
         Huber(0)
+    with pytest.raises(ValueError, match="beta must be finite and positive"):
+        Huber(1.0, 0)

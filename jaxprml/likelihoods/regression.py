@@ -3,13 +3,21 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.special import erf, gammaincc, gammaln
+from jax.custom_derivatives import SymbolicZero
+from jax.scipy.special import digamma, erf, gammaincc, ndtr
 from jaxtyping import Array, Float
 
 from jaxprml.distributions import Normal, StudentT, normal_log_density
+from jaxprml.information.multiplicity import log_factorial_remainder
 from jaxprml.likelihoods.base import Likelihood, Noise
 from jaxprml.pytree import NON_NEGATIVE, POSITIVE, parameter
+
+# Taylor coefficients, highest power first: of 2 (exp(u) - 1 - u) / u², and of Temme's c0 and c1.
+_BEND = [2 / math.factorial(k) for k in range(17, 1, -1)]
+_C0 = [1 / 25515, -139 / 777600, 1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3]
+_C1 = [-77 / 77760, 1 / 378, -1 / 288, -1 / 540]
 
 
 class Gaussian(Likelihood):
@@ -71,7 +79,7 @@ class Poisson(Likelihood):
     targets = NON_NEGATIVE
 
     def log_prob(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        return t * f - jnp.exp(f) - gammaln(t + 1)
+        return _log_poisson(*_alike(f, t))
 
     def mean(self, f: Float[Array, "..."]) -> Float[Array, "..."]:
         return jnp.exp(f)
@@ -80,14 +88,61 @@ class Poisson(Likelihood):
         return self.mean(f)
 
     def cdf(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        return jnp.where(t < 0, 0, gammaincc(jnp.maximum(t, 0) + 1, self.mean(f)))
+        mean, t = _alike(self.mean(f), t)
+        limits = jnp.finfo(mean.dtype)
+        switch = float(limits.eps) ** -0.25  # gammaincc loses t ln t roundings, so it stops here.
+        small = t < switch
+        direct = gammaincc(jnp.where(small & (t > 0), t, 0) + 1, mean)
+        large = _large_count_cdf(mean, jnp.where(small, switch, jnp.minimum(t, limits.max)))
+        return jnp.where(t < 0, 0, jnp.where(small, direct, large))
+
+
+def _alike(f: Any, t: Any) -> tuple[Array, ...]:
+    """Both in one shape and one floating-point dtype."""
+    dtype = jnp.result_type(f, t, float)
+    return jnp.broadcast_arrays(jnp.asarray(f, dtype), jnp.asarray(t, dtype))
+
+
+@jax.custom_jvp
+def _log_poisson(f: Array, t: Array) -> Array:
+    """t ln(mean / (t + 1)) - (mean - t), less the rest of ln t!: t ln t cancels on paper."""
+    excess = jnp.exp(f) - t
+    relative = (excess - 1) / (t + 1)
+    log_ratio = jnp.where(jnp.abs(relative) < 0.5, jnp.log1p(relative), f - jnp.log1p(t))
+    value = t * log_ratio - excess - log_factorial_remainder(t)
+    return jnp.where(t < 0, -jnp.inf, jnp.where(t == 0, -excess, value))
+
+
+def _log_poisson_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Any]:
+    """The slopes of the plain formula, which are exact and cheap."""
+    (f, t), (df, dt) = primals, tangents
+    along_f = 0 if isinstance(df, SymbolicZero) else (t - jnp.exp(f)) * df
+    along_t = 0 if isinstance(dt, SymbolicZero) else (f - digamma(t + 1)) * dt
+    return _log_poisson(f, t), along_f + along_t
+
+
+_log_poisson.defjvp(_log_poisson_jvp, symbolic_zeros=True)
+
+
+def _large_count_cdf(mean: Array, t: Array) -> Array:
+    """gammaincc(a, mean) for a = t + 1, by two terms of Temme's uniform expansion in 1/a."""
+
+    def series(coefficients: list[float], at: Array) -> Array:
+        return jnp.polyval(jnp.asarray(coefficients, at.dtype), at)
+
+    a = t + 1
+    u = jnp.log1p(jnp.clip((mean - t - 1) / a, -0.95, 4))  # Further out, the tail underflows.
+    eta = u * jnp.sqrt(series(_BEND, u))
+    z, skew = eta * jnp.sqrt(a), (series(_C0, eta) + series(_C1, eta) / a) / jnp.sqrt(a)
+    return ndtr(-z) + skew * jnp.exp(normal_log_density(z, 1.0))
 
 
 class Huber(Likelihood):
-    """ln p(t | f) = -r²/2 for r = |t - f| up to `delta`, else -delta (r - delta/2), less ln Z.
+    """p(t | f) = exp(-beta h) / Z, where h is Huber's loss of r = |t - f|.
 
-    `delta` is in the units of t. A row further off than that pulls no harder, so outliers have a
-    bounded effect. Z makes it a density, whose core has variance 1.
+    h = r²/2 up to `delta`, in the units of t, and delta (r - delta/2) beyond. A row further off
+    pulls no harder, so outliers have a bounded effect. `beta` is the precision of the Gaussian
+    core. Set it or tune it before trusting error bars, densities or the evidence.
 
     >>> model = jp.Linear(jp.bases.Polynomial(0), jp.likelihoods.Huber(1.0))
     >>> print(np.round(jp.fit(model, np.zeros(5), [0, 0, 0, 0, 1000]).intercept, 6))
@@ -95,6 +150,7 @@ class Huber(Likelihood):
     """
 
     delta: Any = parameter(POSITIVE)
+    beta: Any = parameter(POSITIVE, default=1.0)
 
     log_concave = True
 
@@ -103,24 +159,31 @@ class Huber(Likelihood):
 
     def log_kernel(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
         r, delta = t - f, self.delta
-        return -jnp.where(jnp.abs(r) <= delta, r**2 / 2, delta * (jnp.abs(r) - delta / 2))
+        loss = jnp.where(jnp.abs(r) <= delta, r**2 / 2, delta * (jnp.abs(r) - delta / 2))
+        return -self.beta * loss  # type: ignore[no-any-return]
 
     def log_normaliser(self) -> Any:
-        return jnp.log(2 * (_core(self.delta) + self._tail))
+        return jnp.log(2 * (_core(self._knee) + self._tail)) - jnp.log(self.beta) / 2
+
+    @property
+    def _knee(self) -> Any:
+        """`delta` in standard deviations of the core, which are also the unit of the areas."""
+        return self.delta * jnp.sqrt(self.beta)
 
     @property
     def _tail(self) -> Any:
         """The area under the kernel beyond `delta`, on one side."""
-        return jnp.exp(-(self.delta**2) / 2) / self.delta
+        return jnp.exp(-(self._knee**2) / 2) / self._knee
 
     def variance(self, f: Float[Array, "..."]) -> Float[Array, "..."]:
-        core, tail = _core(self.delta), self._tail
-        return jnp.ones_like(f) * (core + 2 * tail * (1 + self.delta**-2)) / (core + tail)  # type: ignore[no-any-return]
+        core, tail = _core(self._knee), self._tail
+        standard = (core + 2 * tail * (1 + self._knee**-2)) / (core + tail)
+        return jnp.ones_like(f) * standard / self.beta  # type: ignore[no-any-return]
 
     def cdf(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        r, whole = jnp.where(t < f, f - t, t - f), _core(self.delta) + self._tail
-        outside = jnp.exp(self.log_kernel(f, t)) / self.delta
-        beyond = jnp.where(r <= self.delta, whole - _core(r), outside) / (2 * whole)
+        z, knee = jnp.where(t < f, f - t, t - f) * jnp.sqrt(self.beta), self._knee
+        whole, outside = _core(knee) + self._tail, jnp.exp(self.log_kernel(f, t)) / knee
+        beyond = jnp.where(z <= knee, whole - _core(z), outside) / (2 * whole)
         return jnp.where(t < f, beyond, 1 - beyond)
 
 

@@ -97,10 +97,19 @@ def _log_likelihood(model: Linear, coef: Array, intercept: Array, data: Data) ->
     f = features @ coef
     if model.intercept:
         f += jnp.broadcast_to(intercept, f.shape)
-    total = jnp.sum(weights @ model.likelihood.elementwise("log_prob", f, data.t))
-    return nan_unless(
-        data.is_valid() & model.likelihood.targets.contains(data.t).all() & in_domain(model), total
-    )
+        f = jnp.where(jnp.isinf(f), jax.lax.stop_gradient(f), f)  # Nothing can move these.
+    allowed = model.likelihood.targets.contains(data.t).reshape(len(f), -1).all(axis=1)
+
+    def by_row(f: Array) -> Array:
+        return model.likelihood.elementwise("log_prob", f, data.t).reshape(len(f), -1).sum(axis=1)
+
+    if data.weights is None:
+        terms = by_row(f)
+    else:  # 0 * -inf is NaN. Other rows of weight 0 stay, for the derivative in their weight.
+        dropped = (weights == 0) & ~(allowed & jnp.isfinite(by_row(jax.lax.stop_gradient(f))))
+        f = jnp.where(jnp.expand_dims(dropped, range(1, f.ndim)), 0, f)
+        terms, allowed = jnp.where(dropped, 0, by_row(f)), allowed | dropped
+    return nan_unless(data.is_valid() & allowed.all() & in_domain(model), weights @ terms)
 
 
 @compiled
