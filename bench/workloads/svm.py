@@ -220,8 +220,8 @@ WORKLOADS = [
         make_data=with_folds,
         make_judge=grid_judge,
         ours=our_grid,
-        # The loosest tolerance that passes on one spam fit. A search would take minutes.
-        peers=peers(peer_grid, (3e-2,)),
+        # Each call is long, so this takes the peer and the tolerance that win on one spam fit.
+        peers=(Contender("GridSearchCV, LIBSVM", partial(peer_grid, libsvm), (3e-2,)),),
         limits={"hinge": 1e-2},
     ),
 ]

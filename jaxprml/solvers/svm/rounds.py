@@ -15,7 +15,7 @@ from jaxprml.solvers.svm.interior import interior_point
 from jaxprml.solvers.svm.smo import Block, smo
 from jaxprml.status import Status, first_status
 
-#: The size of the working set.
+#: Up to this many rows are solved whole, and no working set is larger.
 SIZE = 512
 # A round cuts the violation within its working set by this factor.
 _CUT = 0.1
@@ -84,9 +84,14 @@ def ascend(
         r = jnp.where(active, r, start.point.r - gram.times(a - start.point.a, ~active))
         return judged(end._replace(point=Point(a, r)), dual.box)
 
-    rows, zero = jnp.arange(min(size, SIZE), dtype=jnp.int32), jnp.int32(0)
+    rows, zero = jnp.arange(_working_size(size), dtype=jnp.int32), jnp.int32(0)
     start = judged(Progress(point, jnp.int32(RUNNING), steps, rows, zero, zero), dual.box)
     return lax.while_loop(_running, screen_then_check if size > SIZE else one_round, start)
+
+
+def _working_size(rows: int) -> int:
+    """On few rows, a large set's own matrix would cost more than the rounds that it saves."""
+    return SIZE // 2 if SIZE < rows <= 5 * SIZE else min(rows, SIZE)
 
 
 def _running(progress: Progress) -> Array:
@@ -101,13 +106,13 @@ def _in_play(box: Box, point: Point) -> Mask:
 
 def _renewed(working_set: Rows, box: Box, point: Point) -> Rows:
     """The worst violators in each direction, and then the newer half of `working_set`."""
-    (a, r), kept = point, working_set[: SIZE // 2]
+    (a, r), kept = point, working_set[: len(working_set) // 2]
     # `top_k` is quick only in float32, so the offset goes first.
     r = (r - box.interval(a, r)[0]).astype(jnp.float32)
 
     def worst(scores: Array, able: Mask, taken: Rows) -> Rows:
         scores = jnp.where(able, scores, jnp.finfo(jnp.float32).min).at[taken].set(-jnp.inf)
-        return lax.top_k(scores, SIZE // 4)[1]
+        return lax.top_k(scores, len(kept) // 2)[1]
 
     rising = worst(r, a < box.upper, kept)
     falling = worst(-r, a > box.lower, jnp.concatenate([rising, kept]))
