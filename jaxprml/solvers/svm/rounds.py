@@ -84,14 +84,14 @@ def ascend(
         r = jnp.where(active, r, start.point.r - gram.times(a - start.point.a, ~active))
         return judged(end._replace(point=Point(a, r)), dual.box)
 
-    rows, zero = jnp.arange(_working_size(size), dtype=jnp.int32), jnp.int32(0)
+    rows, zero = jnp.arange(_working_size(size, careful), dtype=jnp.int32), jnp.int32(0)
     start = judged(Progress(point, jnp.int32(RUNNING), steps, rows, zero, zero), dual.box)
     return lax.while_loop(_running, screen_then_check if size > SIZE else one_round, start)
 
 
-def _working_size(rows: int) -> int:
-    """On few rows, a large set's own matrix would cost more than the rounds that it saves."""
-    return SIZE // 2 if SIZE < rows <= 5 * SIZE else min(rows, SIZE)
+def _working_size(rows: int, careful: bool) -> int:
+    """On few rows and an easy problem, a large set costs more than the rounds that it saves."""
+    return SIZE // 2 if SIZE < rows <= 5 * SIZE and not careful else min(rows, SIZE)
 
 
 def _running(progress: Progress) -> Array:
