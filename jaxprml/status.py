@@ -34,7 +34,7 @@ _ADVICE = {
     ),
     Status.NO_OPTIMUM: (
         "the objective keeps falling as the coefficients grow, as it does for separable "
-        "classes. Add a penalty."
+        "classes, or counts that are all 0. Add a penalty, to the intercept too if need be."
     ),
     Status.ILL_CONDITIONED: (
         "this precision cannot resolve the answer, because columns are nearly dependent, nearly "

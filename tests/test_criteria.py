@@ -103,7 +103,6 @@ LABELS = np.argmax(BIG[:, :3] + _rng.gumbel(size=(120, 3)), axis=1)
 NOISY = BROAD[:, :3] @ [2, -2, 1] + _rng.normal(size=50)
 ONE_STEP = {
     "lasso": (Gaussian(), Lasso(8.0), BIG, SIGNAL + _rng.normal(size=120)),
-    "wide elastic net": (Gaussian(), ElasticNet(30.0, 0.9), BROAD, NOISY),
     "logistic": (Bernoulli(), Ridge(1.0), BIG, LABELS == 0),
     "wide logistic": (Bernoulli(), Ridge(10.0), BROAD, NOISY > 0),
     "poisson": (Poisson(), None, BIG, _rng.poisson(np.exp(SIGNAL / 2 + 1))),
@@ -119,6 +118,18 @@ def test_one_step_recovers_most_of_the_optimism_of_the_training_loss(name):
     model = jp.Linear(None, likelihood, penalty)
     exact, training = (jp.score(model, x, t, c) for c in (KFold(len(x)), HoldOut(x, t)))
     assert abs(jp.score(model, x, t, LeaveOneOut()) - exact) < 0.15 * (exact - training)
+
+
+def test_one_step_on_a_wide_elastic_net_is_the_ridge_formula_on_its_support():
+    model = jp.Linear(penalty=ElasticNet(30.0, 0.9))
+    fit = jp.fit(model, BROAD, NOISY)
+    phi = np.c_[np.ones(50), BROAD[:, fit.coef != 0]]
+    hessian = phi.T @ phi + np.diag(np.append(0, np.full(phi.shape[1] - 1, 3.0)))
+    leverages = np.diag(phi @ np.linalg.solve(hessian, phi.T))
+    residuals, score = NOISY - fit.predict(BROAD), jp.score(model, BROAD, NOISY, LeaveOneOut())
+    assert_close(score, np.mean((residuals / (1 - leverages)) ** 2), 1e-8)
+    exact = jp.score(model, BROAD, NOISY, KFold(50))
+    assert abs(score - exact) < 0.5 * (exact - np.mean(residuals**2))
 
 
 @pytest.mark.parametrize("beta", [None, 2.5])

@@ -239,7 +239,7 @@ def mistakes(fit, x, t):
 
 
 def test_a_classifier_is_tuned_but_not_on_a_count_of_errors():
-    model, labels = jp.Linear(None, Bernoulli(), Ridge(1.0)), T + T_NEW / 2 > 4
+    model, labels = jp.Linear(None, Bernoulli(), Ridge(1.0)), T + 1.5 * T_NEW > 7
     result = jp.tune(model, X, labels, over=LAM, criterion=Evidence())
     assert_close(result.best_score, least(model, Evidence(), labels)[1], 1e-7)
     with pytest.raises(ValueError, match="no gradient"):

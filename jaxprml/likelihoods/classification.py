@@ -86,7 +86,13 @@ class Categorical(_OfLabels):
         return (len(self.classes),)
 
     def log_prob(self, f: Float[Array, "... K"], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        return at_class(jax.nn.log_softmax(f), jnp.asarray(t, f.dtype))
+        # As the odds of t against the rest, since ln(1 + tiny) would lose a confident row's loss.
+        t = jnp.asarray(t, f.dtype)
+        own = t[..., None] == jnp.arange(f.shape[-1], dtype=f.dtype)[(None,) * t.ndim]
+        # The floor keeps the derivatives finite if the rest are all impossible.
+        others = jnp.where(own | (f == -jnp.inf), jnp.finfo(f.dtype).min / 2, f)
+        rest = jax.nn.logsumexp(others, axis=-1)
+        return jax.nn.log_sigmoid(at_class(f, t) - rest)
 
     def mean(self, f: Float[Array, "... K"]) -> Float[Array, "... K"]:
         return jax.nn.softmax(f)

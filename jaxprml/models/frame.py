@@ -8,6 +8,7 @@ to autodiff, since any frame gives the same answer.
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
@@ -70,10 +71,15 @@ class Frame(Record):
         strong = jnp.log(lam / jnp.sum(weights)) > balance
         return cls(None, jnp.where(strong, 0, origin), jnp.where(strong, 1, scale))
 
-    def centred_on(self, features: Float[Array, "N M"], weights: Array | None) -> "Frame":
-        """This frame with a centre. In a tall design a rough one does as well as the mean."""
+    def centred_on(self, features: Float[Array, "N M"], weights: Any, robust: bool) -> "Frame":
+        """This frame with a centre. In a tall design a rough one does as well as the mean.
+
+        A `robust` one ignores outliers, as a likelihood that is not quadratic may do itself.
+        """
         features, weights = lax.stop_gradient((features, weights))
-        if weights is None:
+        if robust:
+            center = _rough_median(features, weights)
+        elif weights is None:
             sample = features[:: max(1, len(features) // max(_SAMPLE_ROWS, 2 * features.shape[1]))]
             center = jnp.mean(sample, axis=0)
         else:
@@ -134,3 +140,17 @@ class Frame(Record):
         matrix = self.monomials(basis)
         u = raw if matrix is None else solve_triangular(matrix, raw)
         return u if self.center is None else u.at[0].add(self.center @ u[1:])
+
+
+def _rough_median(features: Float[Array, "N M"], weights: Array | None) -> Float[Array, " M"]:
+    """Medians of three, three times over, of 27 rows: sorting every column would be slow."""
+    places = (np.arange(27) + 0.5) / 27
+    rows: Any = (places * len(features)).astype(int)
+    if weights is not None:
+        running = jnp.cumsum(weights)
+        rows = jnp.searchsorted(running, running[-1] * places.astype(running.dtype))
+    values = features[rows]
+    for _ in range(3):
+        a, b, c = jnp.split(values, 3)
+        values = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+    return values[0]

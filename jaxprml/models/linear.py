@@ -110,7 +110,7 @@ class Linear(Model):
         if setup is None or setup.has_one_hessian or setup.frame.origin is not None:
             return plain(self, data)
         failed = (lambda fit: ~fit.ok) if limits.careful else None
-        return with_fallback(from_spectrum, plain, failed, self, data)
+        return with_fallback(from_spectrum, plain, failed, self, data)  # type: ignore[no-any-return]
 
     def fit_leaving_out(self, data: Data, init: Any, limits: Limits) -> LinearFit:
         setup = Setup.of(self, data)

@@ -61,7 +61,7 @@ class Setup(NamedTuple):
         if basis and data.weights is not None:
             features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
         if model.intercept is True and not earlier:
-            frame = frame.centred_on(features, data.weights)
+            frame = frame.centred_on(features, data.weights, not model.likelihood.quadratic)
         setup = cls(
             model.updated(basis=basis), data, frame, frame.design(features, model.intercept)
         )

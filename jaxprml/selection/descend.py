@@ -170,6 +170,6 @@ def advance(task: Task, plan: Plan, state: State, until: Any, *, careful: bool) 
 
     def unfinished(state: State) -> Array:
         running = jnp.any(state.lanes.status == RUNNING) & ~state.gave_up
-        return running & (state.evaluations < until)
+        return running & (state.evaluations < until)  # type: ignore[no-any-return]
 
     return lax.while_loop(unfinished, tick, state)

@@ -36,19 +36,21 @@ def conjugate_gradients(multiply: Linear, precondition: Linear, b: Array, accura
 
     preferred = precondition(b)
     first = b @ preferred
-    x, *_ = lax.while_loop(
-        lambda state: (state[3] > accuracy**2 * first) & (state[4] < _MAX_ITERATIONS),
-        iterate,
-        (jnp.zeros_like(b), b, preferred, first, 0),
-    )
+
+    def unfinished(state: Any) -> Array:
+        *_, size, count = state
+        return (size > accuracy**2 * first) & (count < _MAX_ITERATIONS)  # type: ignore[no-any-return]
+
+    x, *_ = lax.while_loop(unfinished, iterate, (jnp.zeros_like(b), b, preferred, first, 0))
     return nan_unless(~jnp.isnan(first), x)
 
 
 def loss_hessian(problem: CoupledProblem, u: Array, stiffness: Any) -> Linear:
-    """v -> H v for the loss at u, with `stiffness` added to the curvature of every output."""
+    """v -> H v for the loss at u, damped by `stiffness`."""
     matrix, weights = problem.design.matrix(), problem.weights[:, None]
     f = jnp.where(weights > 0, matrix @ problem.table(u), 0)
-    _, bend = jax.linearize(lambda f: problem.slopes(f, problem.t), f)
+    slopes, bend = jax.linearize(lambda f: problem.slopes(f, problem.t), f)
+    stiffness = problem.stiffen(slopes, stiffness)[:, None]
 
     def multiply(v: Array) -> Array:
         change = matrix @ problem.table(v)

@@ -76,9 +76,9 @@ class CoupledProblem(Problem):
         return slopes, jax.vmap(lambda e: bend(jnp.broadcast_to(e, f.shape)), out_axes=1)(axes)
 
     def typical_curvatures(self, f: Float[Array, "n K"], t: Array) -> Float[Array, " n"]:
-        """Each row's mean curvature over its outputs, averaged over the outputs it favours.
+        """Roughly each row's mean curvature, from its Hessian's column for the likeliest output.
 
-        One product with the row's Hessian gives it, where the whole diagonal would take K.
+        That takes one product, where the whole diagonal would take K.
         """
         top = jax.nn.one_hot(jnp.argmax(self.shifted(f), axis=1), self.count, dtype=f.dtype)
         _, column = jax.jvp(lambda f: self.slopes(f, t), (f,), (top,))
@@ -86,7 +86,11 @@ class CoupledProblem(Problem):
 
     def damped_curvatures(self, u: Float[Array, " P*K"], stiffness: Any) -> Float[Array, " N"]:
         f = jnp.where((self.weights > 0)[:, None], self.design.times(self.table(u)), 0)
-        return self.typical_curvatures(f, self.t) + stiffness  # type: ignore[no-any-return]
+        return self.typical_curvatures(f, self.t) + self.stiffen(self.slopes(f, self.t), stiffness)
+
+    def stiffen(self, slopes: Float[Array, "N K"], stiffness: Any) -> Float[Array, " N"]:
+        """What damping adds to the curvature of each of a row's outputs."""
+        return stiffness * self.shares(jnp.linalg.norm(slopes, axis=1))  # type: ignore[no-any-return]
 
     def squares(self, u: Float[Array, " P*K"]) -> Float[Array, " P*K"]:
         """Roughly the loss's curvature along each coordinate."""
@@ -139,7 +143,14 @@ class CoupledProblem(Problem):
         )
         # Logits have no units, so the loss itself sets the scale.
         reference = ratio(slopes, loss) / self.count
-        return Expansion(loss, gradient.ravel(), loss, jnp.sqrt(loss), reference, loss)
+        return Expansion(
+            loss,
+            gradient.ravel(),
+            misfit=loss,
+            scale=jnp.sqrt(loss),
+            reference=reference,
+            absolute_loss=loss,
+        )
 
 
 class _Uncoupled(Problem):

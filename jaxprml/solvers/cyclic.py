@@ -50,10 +50,11 @@ def _cycle(
     design, free, single = problem.design, problem.free, problem.for_one_output()
     f = jnp.where((problem.weights > 0)[:, None], design.times(problem.table(u)), 0)
     slopes, bend = jax.linearize(lambda f: problem.slopes(f, problem.t), f)
+    added = problem.stiffen(slopes, stiffness)
 
     def solve(slopes: Array, output: Any) -> tuple[Array, Any]:
         axis, penalty, own, before = output
-        coupling = bend(jnp.broadcast_to(axis, f.shape)) + stiffness * axis[None]
+        coupling = bend(jnp.broadcast_to(axis, f.shape)) + jnp.outer(added, axis)
         curvatures = coupling @ axis
         model = LeastSquares.of(single, before - ratio(slopes @ axis, curvatures), curvatures)
         model = model.updated(magnitude=point.scale)
@@ -145,14 +146,12 @@ def cheapest_shift(problem: CoupledProblem, u: Array) -> Array:
     def cost(shift: Float[Array, " M"]) -> Array:
         return lax.stop_gradient(jnp.sum(_each(problem, shifted(shift)), axis=1))
 
-    candidates = jnp.pad(table[problem.free :].T, ((0, 1), (0, 0)))
-    costs = map_in_turn(cost, candidates)
-    least = jnp.min(costs, axis=0) * (1 + 8 * epsilon(u))
-    tied = costs <= least[None]
-    low = jnp.min(jnp.where(tied, candidates, jnp.inf), axis=0)
-    # No shift at all counts only if it is better than every other, so that derivatives follow.
-    ends = tied.at[-1].set(tied[-1] & ~tied[:-1].any(axis=0))
-    middle = jnp.min(jnp.where(ends, candidates, jnp.inf), axis=0)
-    middle = (middle + jnp.max(jnp.where(ends, candidates, -jnp.inf), axis=0)) / 2
-    shift = jnp.where(cost(middle) <= least, middle, jnp.where(tied[-1], 0, low))
+    candidates = table[problem.free :].T
+    costs, unshifted = map_in_turn(cost, candidates), cost(jnp.zeros_like(candidates[0]))
+    least = jnp.minimum(jnp.min(costs, axis=0), unshifted) * (1 + 8 * epsilon(u))
+    low = jnp.min(jnp.where(costs <= least[None], candidates, jnp.inf), axis=0)
+    high = jnp.max(jnp.where(costs <= least[None], candidates, -jnp.inf), axis=0)
+    middle = jnp.where(low <= high, (low + high) / 2, 0)
+    # Under a concave penalty the middle is worse than the ends, so stay put or take one of them.
+    shift = jnp.where(cost(middle) <= least, middle, jnp.where(unshifted <= least, 0, low))
     return problem.project(shifted(jnp.where(jnp.isfinite(shift), shift, 0)))

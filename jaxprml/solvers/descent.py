@@ -13,9 +13,11 @@ from jaxprml.solvers.problem import RUNNING, Expansion, Limits, Problem, Solutio
 from jaxprml.status import Status, first_status
 
 MAX_STEPS = 200
-# Newton converges in a few steps once the objective is flat, unless the optimum is at infinity.
-# Then it still falls, or is level, this many steps further on.
-_FLAT_STEPS, _FAR = 4, 100
+# Near an optimum, each of Newton's steps is under this share of the last. A run of longer ones
+# is a creep, which ends either at infinity or once some far-off row has stopped mattering.
+_FAST, _STALLED, _CREEP_STEPS = 0.3, 0.9, 4
+# How many steps ahead to look, to tell a creep from an arrival.
+_FAR = 100
 
 
 class Step(NamedTuple):
@@ -35,9 +37,10 @@ class Step(NamedTuple):
 class _State(NamedTuple):
     solution: Solution
     damping: Array
+    #: Of the last step, and of the first.
     size: Array
     first_size: Array
-    flat_steps: Array
+    creep_steps: Array
     extra: Any
 
 
@@ -50,62 +53,96 @@ def descend(
     """Follow the steps of `propose(u, expansion, damping)`. Returns the last step's `extra` too."""
     u = start.u
     tol, max_steps = limits.tolerance(u), limits.steps(MAX_STEPS)
-    eps = epsilon(u)
     propose = jax.jit(propose)  # Traced once, though its shapes are needed first.
 
-    def iterate(state: _State) -> _State:
-        u, steps = state.solution.u, state.solution.steps + 1
+    def iterate(last: _State) -> _State:
+        u, steps = last.solution.u, last.solution.steps + 1
         point = problem.expand(u)
-        step = propose(u, point, state.damping)
-        size = step.size * jnp.sqrt(1 + state.damping)
-        goal = tol * point.scale + step.noise
-        # Rounding can exceed its estimate. A small step that has stopped shrinking is its sign.
-        stalled = size >= state.size
-        slack = eps**0.4 * point.scale if problem.is_quadratic else 30 * goal
-        converged = (size <= goal) | (stalled & (size <= slack))
-        converged &= step.settled | (tol > eps**0.25)
-        first_size = jnp.where(state.size == jnp.inf, size, state.first_size)
-        # A penalty that still grows along the step will put an end to the run.
-        charge, then = problem.penalty_value(u), problem.penalty_value(u + step.direction)
-        flat = (size <= eps**0.25 * first_size) & (jnp.abs(then - charge) <= eps**0.25 * charge)
-        flat_steps = jnp.where(flat, state.flat_steps + 1, 0)
-        endless = not problem.likelihood.quadratic and _runs_away(problem, u, step, flat_steps)
+        step = propose(u, point, last.damping)
+        size = step.size * jnp.sqrt(1 + last.damping)
+        creeps = (size > _FAST * last.size) & (size < _STALLED * last.size)
+        state = last._replace(
+            size=size,
+            first_size=jnp.where(last.size == jnp.inf, size + point.scale, last.first_size),
+            creep_steps=jnp.where(creeps, last.creep_steps + 1, 0),
+        )
+        converged = _is_small(problem, point, step, size, last.size, tol)
+        endless: Any = False
+        if not problem.likelihood.quadratic:
+            converged, endless = _look_ahead(problem, step, state, last.size, converged, tol)
         status = first_status(
             (step.status != Status.CONVERGED.value, step.status),
             (~jnp.isfinite(size + point.loss), Status.DIVERGED),
-            (converged, Status.CONVERGED),
-            (stalled & (steps > 3) & problem.is_quadratic, Status.ILL_CONDITIONED),
             (endless, Status.NO_OPTIMUM),
+            (converged, Status.CONVERGED),
+            ((size >= last.size) & (steps > 3) & problem.is_quadratic, Status.ILL_CONDITIONED),
             (steps >= max_steps, Status.MAX_STEPS),
             otherwise=RUNNING,
         )
-        length, damping = jnp.ones_like(size), state.damping
+        length, damping = jnp.ones_like(size), last.damping
         if not problem.is_quadratic:
             length = _step_length(problem, u, point, step, status == RUNNING)
-            raised = jnp.minimum(jnp.maximum(damping, 1e-3) / jnp.maximum(length, 1e-2), 1e6)
-            damping = jnp.where(length == 1, jnp.maximum(damping / 30, 1e3 * eps), raised)
+            damping = _next_damping(damping, length)
         moves = (status == RUNNING) | (status == Status.CONVERGED.value)
         u = jnp.where(moves, u + length * step.direction, u)
         optimality = ratio(step.size, point.scale)
         solution = Solution(u, status, steps, optimality, point.loss, point.misfit)
-        return _State(solution, damping, size, first_size, flat_steps, step.extra)
+        return state._replace(solution=solution, damping=damping, extra=step.extra)
 
-    zero, before = jnp.zeros((), u.dtype), jnp.int32(-1)
+    zero = jnp.zeros((), u.dtype)
     damping = zero if problem.likelihood.quadratic else zero + 1e-2
     shapes = jax.eval_shape(lambda: propose(u, problem.expand(u), damping).extra)
-    state = _State(
-        start, damping, zero + jnp.inf, zero, before, jax.tree.map(jnp.zeros_like, shapes)
-    )
+    extra = jax.tree.map(jnp.zeros_like, shapes)
+    state = _State(start, damping, zero + jnp.inf, zero, jnp.int32(0), extra)
     state = lax.while_loop(lambda state: state.solution.status == RUNNING, iterate, state)
     return state.solution, state.extra
 
 
-def _runs_away(problem: Problem, u: Array, step: Step, flat_steps: Array) -> Array:
-    def is_level(u: Array) -> Array:
-        far = u + _FAR * step.direction
-        return problem.objective_along(far, step.direction)[1] <= step.size**2 / 2
+def _is_small(
+    problem: Problem, point: Expansion, step: Step, size: Array, last_size: Array, tol: Array
+) -> Array:
+    """Whether the step is within the tolerance, or is rounding."""
+    goal = tol * point.scale + step.noise
+    # Rounding can exceed its estimate. A small step that has stopped shrinking is its sign.
+    slack = epsilon(size) ** 0.4 * point.scale if problem.is_quadratic else 30 * goal
+    small = (size <= goal) | ((size >= last_size) & (size <= slack))
+    return small & (step.settled | _is_loose(tol))
 
-    return when(flat_steps > _FLAT_STEPS, is_level, u, jnp.asarray(False))
+
+def _is_loose(tol: Array) -> Array:
+    """Whether the user asked for a rough answer, which is then not examined further."""
+    return tol > epsilon(tol) ** 0.25  # type: ignore[no-any-return]
+
+
+def _look_ahead(
+    problem: Problem, step: Step, state: _State, last_size: Array, small: Array, tol: Array
+) -> tuple[Array, Array]:
+    """Whether a `small` step is an arrival, and whether the optimum is at infinity.
+
+    Past an optimum the objective rises steeply. Towards infinity it has levelled out, and if it
+    is still falling there is further to go.
+    """
+    size, eps = state.size, epsilon(tol)
+    slow = (size > _FAST * last_size) & (size > step.noise / _FAR) & ~_is_loose(tol)
+    fading = (state.creep_steps > _CREEP_STEPS) & (size <= eps**0.5 * state.first_size)
+    fading &= problem.may_be_unbounded()
+
+    def slope_ahead(u: Array) -> Array:
+        return problem.objective_along(u + _FAR * step.direction, step.direction)[1]
+
+    unknown = jnp.full_like(size, jnp.inf)
+    slope = when((small & slow) | fading, slope_ahead, state.solution.u, unknown)
+    level = size**2 / 2
+    onward = slope <= jnp.where(state.creep_steps > 0, level, 0)
+    endless = fading & ((jnp.abs(slope) <= level) | (size <= eps * state.first_size))
+    return small & ~onward, endless
+
+
+def _next_damping(damping: Array, length: Array) -> Array:
+    """Levenberg's rule: less after a full step, and more the shorter the line search cut it."""
+    lowered = jnp.maximum(damping / 30, 1e3 * epsilon(damping))
+    raised = jnp.minimum(jnp.maximum(damping, 1e-3) / jnp.maximum(length, 1e-2), 1e6)
+    return jnp.where(length == 1, lowered, raised)
 
 
 def _step_length(problem: Problem, u: Array, point: Expansion, step: Step, search: Array) -> Array:

@@ -75,7 +75,10 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
         moved += model.mass * (direction[0] + model.means @ direction[free:]) ** 2
         extent = jnp.abs(u[free:]) @ jnp.sqrt(model.squares) + jnp.abs(u[0]) * jnp.sqrt(model.mass)
         noise = 8 * epsilon(u) * (extent + point.scale)
-        return Step(direction, jnp.sqrt(moved), noise, jnp.asarray(True), outcome.status, None)
+        # A long step is of use even if its model was not solved to the end.
+        size, solved = jnp.sqrt(moved), outcome.status == Status.CONVERGED.value
+        status = first_status((size > 30 * noise, Status.CONVERGED), otherwise=outcome.status)
+        return Step(direction, size, noise, solved, status, None)
 
     if problem.likelihood.quadratic:
         model = LeastSquares.around(problem, problem.zeros())

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import dot, epsilon, ratio
 from jaxprml.likelihoods import Likelihood
-from jaxprml.penalties import Penalty
+from jaxprml.penalties import Penalty, Scaled
 from jaxprml.pytree import Record, is_traced, static
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.quadratic import Quadratic
@@ -208,13 +208,28 @@ class Problem(Record):
         """The loss of a quadratic likelihood if every row were fitted exactly."""
         return self.weights @ self.row_loss(self.best_outputs(), self.t)
 
+    def shares(self, pulls: Float[Array, " N"]) -> Float[Array, " N"]:
+        """How much damping each row gets, from the size of its slope: about 1 for a typical one.
+
+        A row that is classified with confidence gets none, or a large x would swamp the Hessian.
+        """
+        pulls = ratio(pulls, jnp.max(jnp.where(self.weights > 0, pulls, 0)))
+        return pulls * ratio(self.weights @ pulls, self.weights @ pulls**2)
+
+    def may_be_unbounded(self) -> Array:
+        """Whether some coordinate is free to run to infinity."""
+        bare_intercept = bool(self.free) and self.offset is None
+        if bare_intercept or not isinstance(self.penalty, Scaled):
+            return jnp.asarray(True)
+        return jnp.any(self.penalty.lam == 0)
+
     def working_response(self, u: Array, damping: Any, reference: Any) -> tuple[Array, Array]:
         """Each row's best next f, and its curvature made positive by Levenberg's damping."""
         if self.likelihood.quadratic:
             return self.best_outputs(), jnp.full_like(self.t, self.constant_curvature())
         f = jnp.where(self.weights > 0, self.design.times(u), 0)
         slope, curvature = self.row_derivatives(f, self.t)
-        curvature = jnp.maximum(curvature, 0) + damping * reference
+        curvature = jnp.maximum(curvature, 0) + damping * reference * self.shares(jnp.abs(slope))
         return f - ratio(slope, curvature), curvature
 
     def loss(self, u: Float[Array, " P"]) -> Array:
@@ -266,7 +281,8 @@ class Problem(Record):
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
             f = jnp.where(weights > 0, dot(block, u), 0)
             loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
-            terms = [loss, jnp.abs(loss), slope**2, jnp.abs(curvature), (f - level) ** 2]
+            curvature = jnp.abs(curvature)
+            terms = [loss, jnp.abs(loss), slope**2, curvature, curvature * (f - level) ** 2]
             return dot((weights * slope), block), jnp.sum(jnp.stack(terms) * weights[None], axis=1)
 
         gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
@@ -276,7 +292,7 @@ class Problem(Record):
         if not self.likelihood.quadratic:
             curvature = jnp.maximum(curvature, 1e-3 * reference)
         misfit = ratio(slopes, curvature)
-        scale = jnp.sqrt(misfit + curvature * variation)
+        scale = jnp.sqrt(misfit + variation)
         return Expansion(loss, gradient, misfit, scale, reference, absolute_loss)
 
 

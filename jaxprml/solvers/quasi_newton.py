@@ -15,6 +15,7 @@ from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import epsilon, map_leaves, ratio, select, when
+from jaxprml.penalties import Scaled
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.factor import Matrix, factorise
@@ -81,25 +82,35 @@ def _sample(problem: Problem) -> slice:
 
 def _measure(problem: Problem, rough: Design, u: Array) -> Matrix:
     rows = _sample(problem)
-    weights = problem.weights[rows] * ratio(
-        jnp.sum(problem.weights), jnp.sum(problem.weights[rows])
-    )
+    share = ratio(jnp.sum(problem.weights), jnp.sum(problem.weights[rows]))
+    weights = share * problem.weights[rows]
     small = problem.updated(design=rough, t=problem.t[rows], weights=weights, penalty=None)
     small, u = map_leaves(lambda a: a.astype(jnp.float32), (small, u))
     hessian = small.hessian(u, None).astype(problem.t.dtype)
     if not isinstance(problem, CoupledProblem):
         return hessian
-    # Any curvature will do along the shifts that neither the loss nor the penalty sees.
+    # Any curvature will do along the shifts that steps leave out.
     unseen = jnp.eye(problem.count, dtype=hessian.dtype) - problem.visible
     typical = jnp.mean(problem.table(jnp.diagonal(hessian)), axis=1)
-    return hessian + jnp.kron(jnp.diag(jnp.where(problem.unpenalised, typical, 0)), unseen)
+    stiffness = jnp.where(_sums_to_zero(problem).unpenalised, typical, 0)
+    return hessian + jnp.kron(jnp.diag(stiffness), unseen)
+
+
+def _sums_to_zero[P: Problem](problem: P) -> P:
+    """A problem whose `project` covers every row of u that is known to sum to zero.
+
+    A ridge that is the same for all outputs keeps them all so, but its pull could be lost in the
+    rounding of the Hessian.
+    """
+    alike = isinstance(problem.penalty, Scaled) and jnp.ndim(problem.penalty.lam) < 2
+    return problem.updated(penalty=None) if alike else problem
 
 
 def minimise(
     problem: Problem, u: Array, memory: Memory, rough: Design, limits: Limits
 ) -> tuple[Solution, Memory]:
     """The minimiser, from u and whatever `memory` holds of a nearby problem."""
-    tol, eps = limits.tolerance(u), epsilon(u)
+    tol, eps, project = limits.tolerance(u), epsilon(u), _sums_to_zero(problem).project
     lam = jax.grad(problem.penalty_value)(jnp.ones_like(u))
     # Close to the optimum, the updates know more than a sample of the rows would.
     sampled = len(rough.features) < len(problem.t)
@@ -107,7 +118,7 @@ def minimise(
 
     def direction(hessian: Matrix, gradient: Array) -> Array:
         lower = lax.linalg.cholesky((hessian + jnp.diag(lam)).T, symmetrize_input=False)
-        return -cho_solve((lower, True), gradient)
+        return -project(cho_solve((lower, True), project(gradient)))
 
     def afresh(point: tuple[Array, Array]) -> tuple[Memory, Array]:
         hessian, scale = _measure(problem, rough, point[0]), problem.expand(point[0]).scale
@@ -121,7 +132,7 @@ def minimise(
         # Near the optimum rounding hides the fall in the objective.
         fell = objective <= last.objective + eps**0.7 * (jnp.abs(loss) + memory.scale**2)
         hessian = _bfgs(memory.hessian + jnp.diag(lam), last.step, gradient - last.gradient)
-        memory = memory._replace(hessian=hessian - jnp.diag(lam))
+        memory = memory._replace(hessian=jnp.where(fell, hessian - jnp.diag(lam), memory.hessian))
         step = direction(memory.hessian, gradient)
         size = jnp.sqrt(jnp.abs(gradient @ step))
 
@@ -140,12 +151,17 @@ def minimise(
         return select(fell, point, last._replace(step=last.step / 4)), memory, passes + 1, status
 
     zeros, unknown = jnp.zeros_like(u), jnp.full((), jnp.inf, u.dtype)
-    start = _Point(u, unknown, zeros, zeros, unknown), memory, jnp.int32(0), jnp.int32(RUNNING)
+    start = (
+        _Point(project(u), unknown, zeros, zeros, unknown),
+        memory,
+        jnp.int32(0),
+        jnp.int32(RUNNING),
+    )
     end, memory, passes, status = lax.while_loop(lambda state: state[3] == RUNNING, iterate, start)
     # Without a penalty on every coefficient, there may be no optimum for the steps to shrink to.
     trusted = jnp.all(problem.penalised(lam) > 0)
     trusted &= _is_well_conditioned(memory.hessian + jnp.diag(lam))
-    u = problem.project(end.u + end.step)
+    u = end.u + end.step
     solution = Solution(
         u=u,
         status=first_status((trusted, status), otherwise=Status.ILL_CONDITIONED),
@@ -162,7 +178,7 @@ def _bfgs(hessian: Matrix, step: Array, change: Array) -> Matrix:
     """The nearest matrix that maps `step` to `change`, if the objective curved upwards."""
     image, bend = hessian @ step, step @ change
     update = ratio(jnp.outer(change, change), bend) - ratio(jnp.outer(image, image), step @ image)
-    return hessian + jnp.where((bend > 0) & jnp.isfinite(change @ change), update, 0)
+    return hessian + jnp.where(bend > 0, update, 0)
 
 
 def _is_well_conditioned(hessian: Matrix) -> Array:

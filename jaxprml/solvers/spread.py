@@ -96,7 +96,7 @@ class DenseSpread(Spread):
 
     def determines(self, rows: Float[Array, "n P"], sizes: Array) -> Bool[Array, " n"]:
         rounding = epsilon(rows) ** 0.5 * jnp.sum(sizes @ jnp.abs(self.null), axis=1)
-        return ~(jnp.sum(jnp.abs(rows @ self.null), axis=1) > rounding)
+        return ~(jnp.sum(jnp.abs(rows @ self.null), axis=1) > rounding)  # type: ignore[no-any-return]
 
     def variances(self, rows: Float[Array, "n P"]) -> Float[Array, "n *KK"]:
         if self.root.ndim == 2:
