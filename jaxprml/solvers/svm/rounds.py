@@ -105,8 +105,10 @@ def _in_play(box: Box, point: Point) -> Mask:
 
 
 def _renewed(working_set: Rows, box: Box, point: Point) -> Rows:
-    """The worst violators in each direction, and then the newer half of `working_set`."""
-    (a, r), kept = point, working_set[: len(working_set) // 2]
+    """The worst violators in each direction, then half of `working_set`: free rows, newest first."""
+    a, r = point
+    free = take(box.is_free(a), working_set).astype(jnp.float32)
+    kept = take(working_set, lax.top_k(free, len(working_set) // 2)[1])
     # `top_k` is quick only in float32, so the offset goes first.
     r = (r - box.interval(a, r)[0]).astype(jnp.float32)
 
