@@ -59,12 +59,12 @@ def test_derivatives_on_many_rows_tighten_the_solution_unasked():
         slopes, fit = jax.device_get(gradient(point))
         assert np.sum((fit.dual_coef != 0) & (np.abs(fit.dual_coef) < C)) >= least_free
         move = {"C": C, "gamma": -gamma, "weights": still}
-        expected = difference(lambda p: error(p, 1e-11)[0], point, move, step=1e-6)
+        expected = difference(lambda p: error(p, 1e-12)[0], point, move, step=1e-5)
         assert_close(C * slopes["C"] - gamma * slopes["gamma"], expected, 1e-4)
 
     # Rows of weight 0 have a derivative from above if they have slack.
     nudged = point | {"weights": np.maximum(weights, 1e-6)}
-    expected = (error(nudged, 1e-11)[0] - error(point, 1e-11)[0]) / 1e-6
+    expected = (error(nudged, 1e-12)[0] - error(point, 1e-12)[0]) / 1e-6
     assert_close(slopes["weights"][:10].sum(), expected, 1e-3)
 
 

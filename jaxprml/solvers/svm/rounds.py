@@ -105,7 +105,7 @@ def _in_play(box: Box, point: Point) -> Mask:
 
 
 def _renewed(working_set: Rows, box: Box, point: Point) -> Rows:
-    """The worst violators in each direction, then half of `working_set`: free rows, newest first."""
+    """The worst violators each way, then half of `working_set`: free rows, newest first."""
     a, r = point
     free = take(box.is_free(a), working_set).astype(jnp.float32)
     kept = take(working_set, lax.top_k(free, len(working_set) // 2)[1])
