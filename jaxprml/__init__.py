@@ -12,11 +12,11 @@ from jaxprml import (
     oracles,
     penalties,
 )
-from jaxprml.models.base import Fit
 from jaxprml.models.belief import Posterior
 from jaxprml.models.budget import fit_budget
 from jaxprml.models.cells import CellVote
 from jaxprml.models.densities import log_likelihood, log_posterior, log_prior
+from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import fit
 from jaxprml.models.generative import GaussianClassifier
 from jaxprml.models.grid import lambda_grid

@@ -106,7 +106,7 @@ class Classes(tuple[Any, ...]):
                 match = (
                     labels[:, None] == jnp.asarray(self.array if rounded is None else rounded)[None]
                 )
-            return jnp.where(match.any(axis=-1), jnp.argmax(match, axis=-1), jnp.nan)
+            return jnp.where(match.any(axis=-1), jnp.argmax(match, axis=-1).astype(float), jnp.nan)
         distinct, inverse = _distinct(labels)
         known = {c: k for k, c in enumerate(self if rounded is None else rounded.tolist())}
         for label in distinct:

@@ -36,7 +36,7 @@ def _log_peak(dof: Array) -> Array:
 
 
 def _log_tail_beyond(y: Array, dof: Array) -> Array:
-    """ln P(Y > y) for Y = sqrt(dof ln(1 + z²/dof)), whose density is Gaussian times a slow factor."""
+    """ln P(Y > y) for Y = sqrt(dof ln(1 + z²/dof)), whose density is nearly Gaussian."""
     nodes, weights = (
         jnp.asarray(part, y.dtype)[(None,) * y.ndim]
         for part in np.polynomial.legendre.leggauss(_NODES)

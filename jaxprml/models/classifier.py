@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxprml.labels import Classes
-from jaxprml.models.base import Fit
+from jaxprml.models.fitted import Fit
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status
 

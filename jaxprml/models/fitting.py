@@ -9,7 +9,8 @@ from jax import lax
 
 from jaxprml.arrays import compiled, map_leaves, under_jit
 from jaxprml.inputs import Data, Inputs, read_data
-from jaxprml.models.base import Fit, Model, classes_of
+from jaxprml.models.base import Model, classes_of
+from jaxprml.models.fitted import Fit
 from jaxprml.pytree import is_traced, walk
 from jaxprml.solvers.problem import Limits, read_limits
 from jaxprml.status import FitError, Status
@@ -34,7 +35,8 @@ def fit(
         t: (N,), or (N, K) for K targets.
         weights: (N,) frequencies. 2 equals the row twice, and 0 equals no row.
         init: an earlier fit, or its `coef`, to start from.
-        tol: the relative `optimality` to stop at. The default is eps^0.75 of the data's dtype.
+        tol: the relative `optimality` to stop at. The default is eps^0.75 of the data's dtype,
+            or 1e-3 for an SVM on more than 512 rows.
         max_steps: a cap on Newton steps or working-set rounds.
         strict: if true, a failed fit raises `jp.FitError`, or under `jit` and `vmap` has NaN
             values and derivatives. If false, it returns its last iterate and its `status`.
@@ -115,7 +117,7 @@ def raise_if_failed(
     """Turn a concrete status into an error. Bad input raises even when not `strict`."""
     if is_traced(status) or (code := Status(int(status))) == Status.CONVERGED:
         return
-    error = FitError(code, subject, inputs.data.x.dtype, explain())
+    error = FitError(code, subject, inputs.data.x.dtype, explain() or model.advice(code))
     if code == Status.INVALID_INPUT:
         inputs.raise_if_invalid()
         model.check_targets(inputs)

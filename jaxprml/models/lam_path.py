@@ -1,5 +1,6 @@
 """The fits of a `Linear` model at many values of a scalar `lam`, on several folds."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -23,29 +24,19 @@ def fit_lam_path(
 ) -> Any:
     """`Model.fit_path`. Solvers take the penalties in falling order."""
     order = jnp.argsort(-values)
-    lams, numbers = values[order], jnp.arange(len(folds.weights))
-
-    def fit_alone(fold: tuple[Array, Array]) -> Any:
-        number, weights = fold
-        own, only = data.updated(weights=weights), folds._replace(weights=weights[None], parts=None)
-        results = _on_one_design(model, lams, own, only, number[None], then, careful)
-        return jax.tree.map(lambda a: a[0], results)
-
-    if model.is_placed:
-        results = _on_one_design(model, lams, data, folds, numbers, then, careful)
-    else:
-        results = lax.map(fit_alone, (numbers, folds.weights))
+    on_one_design = functools.partial(_on_one_design, model, values[order], then, careful)
+    results = folds.map_groups(on_one_design, data, together=model.is_placed)
     return jax.tree.map(lambda a: a[:, jnp.argsort(order)], results)
 
 
 def _on_one_design(
     model: "Linear",
     lams: Float[Array, " L"],
+    then: Then,
+    careful: bool,
     data: Data,
     folds: Folds,
     numbers: Array,
-    then: Then,
-    careful: bool,
 ) -> Any:
     setup = Setup.of(_at(model, lams[-1]), data)
     solutions = setup.by_target(

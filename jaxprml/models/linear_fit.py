@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxprml.bases import chain_features, chain_names
 from jaxprml.likelihoods.base import Noise
-from jaxprml.models.base import Fit
 from jaxprml.models.classifier import ClassifierFit
+from jaxprml.models.fitted import Fit
 from jaxprml.models.frame import Frame
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status, first_status

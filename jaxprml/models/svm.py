@@ -23,6 +23,20 @@ COST = Domain("positive, or inf for a hard margin", lambda v: v > 0, lower=0)
 # What the solver holds whatever the number of rows: a working set's matrix and its factors.
 _SOLVER_BYTES = 2**24
 
+_ADVICE = {
+    Status.MAX_STEPS: "the solver ran out of rounds. Raise max_steps, or lower C.",
+    Status.DIVERGED: "the kernel is not finite on these rows. Rescale x, or check the kernel.",
+    Status.NO_OPTIMUM: (
+        "no hard margin separates the classes, or none wide enough for this precision to find. "
+        "Use a finite C."
+    ),
+    Status.ILL_CONDITIONED: (
+        "this precision cannot resolve the answer, because C times the kernel's values is too "
+        "large, or the inputs are too far apart or too coarse. Lower C, or use "
+        "basis=jp.bases.Standardize()."
+    ),
+}
+
 
 class SVM(Classifier):
     """The classifier that minimises `|w|² / 2 + C * sum(weights * slack)` (PRML 7.21).
@@ -83,6 +97,9 @@ class SVM(Classifier):
             )
         return jnp.reshape(a, (rows, others))
 
+    def advice(self, status: Status) -> str | None:
+        return _ADVICE.get(status)
+
     def footprint(self, data: Data) -> tuple[int, int]:
         columns = chain_size(self.basis, data.x.shape[1]) + 3 * len(self.classes)
         size = len(data.x) * columns * data.x.dtype.itemsize
@@ -101,7 +118,7 @@ class SVM(Classifier):
         order = jnp.argsort(values)
         costs = values[order]
 
-        def fit_folds(train: Data, weights: Array, numbers: Array) -> Any:
+        def fit_folds(train: Data, group: Folds, numbers: Array) -> Any:
             """Folds that share the features and the kernel of `train`."""
             model = self.placed(train)
             problem, origin = model._problem(train)
@@ -115,18 +132,11 @@ class SVM(Classifier):
 
                 return map_in_turn(finish, (costs, solutions))
 
-            solutions = svm.solve_paths(problem, costs, weights)
-            return map_in_turn(finish_fold, (numbers, weights, solutions))
+            solutions = svm.solve_paths(problem, costs, group.weights)
+            return map_in_turn(finish_fold, (numbers, group.weights, solutions))
 
-        def fit_alone(fold: tuple[Array, Array]) -> Any:
-            results = fit_folds(data.updated(weights=fold[1]), fold[1][None], fold[0][None])
-            return jax.tree.map(lambda a: a[0], results)
-
-        numbers = jnp.arange(len(folds.weights))
-        if self.kernel.is_placed and all(stage.is_placed for stage in stages(self.basis)):
-            results = fit_folds(data, folds.weights, numbers)
-        else:
-            results = map_in_turn(fit_alone, (numbers, folds.weights))
+        placed = self.kernel.is_placed and all(stage.is_placed for stage in stages(self.basis))
+        results = folds.map_groups(fit_folds, data, together=placed)
         return jax.tree.map(lambda a: a[:, jnp.argsort(order)], results)
 
     def _problem(self, data: Data) -> tuple[svm.Problem, Float[Array, "1 M"]]:

@@ -13,25 +13,9 @@ from jaxprml import kernels
 from jaxprml.arrays import map_in_turn
 from jaxprml.bases import chain_features
 from jaxprml.models.classifier import ClassifierFit
-from jaxprml.pytree import is_traced
 from jaxprml.solvers.svm.expansion import Expansion
 from jaxprml.solvers.svm.pairs import pairs
 from jaxprml.solvers.svm.tiles import ROWS
-from jaxprml.status import Status
-
-_ADVICE = {
-    Status.MAX_STEPS: "the solver ran out of rounds. Raise max_steps, or lower C.",
-    Status.DIVERGED: "the kernel is not finite on these rows. Rescale x, or check the kernel.",
-    Status.NO_OPTIMUM: (
-        "no hard margin separates the classes, or none wide enough for this precision to find. "
-        "Use a finite C."
-    ),
-    Status.ILL_CONDITIONED: (
-        "this precision cannot resolve the answer, because C times the kernel's values is too "
-        "large, or the inputs are too far apart or too coarse. Lower C, or use "
-        "basis=jp.bases.Standardize()."
-    ),
-}
 
 
 class SVMFit(ClassifierFit):
@@ -109,9 +93,6 @@ class SVMFit(ClassifierFit):
 
     def warm_start(self) -> Float[Array, "N J"]:
         return self._columns * jnp.asarray(self.placed_model.kernel.is_definite, self.rows.dtype)
-
-    def explain(self) -> str | None:
-        return None if is_traced(self.status) else _ADVICE.get(Status(int(self.status)))
 
     def __repr__(self) -> str:
         return f"SVMFit({self._state}, classes={tuple(self._classes)}, model={self.placed_model})"

@@ -72,7 +72,7 @@ def _calibrate(model: Model, data: Data, splits: Splits, *, careful: bool) -> Ca
 
     def lane(split: Array) -> tuple[Any, Data]:
         fit: Any = model.fit_arrays(data.updated(weights=weights[split]), None, limits)
-        test = splits._testing(data, jnp.minimum(split, count - 1))
+        test = splits.testing(data, jnp.minimum(split, count - 1))
         return fit, test.updated(x=_decision_values(fit, test.x))
 
     fits, tests = map_in_chunks(lane, jnp.arange(len(weights)), model.footprint(data)[0])

@@ -20,7 +20,8 @@ from jaxprml.arrays import (
     with_fallback,
 )
 from jaxprml.inputs import Data
-from jaxprml.models.base import Factored, Fit, Folds, Model
+from jaxprml.models.base import Factored, Folds, Model
+from jaxprml.models.fitted import Fit
 from jaxprml.pytree import Record, is_traced, replace, static
 from jaxprml.selection.judges import Judge
 from jaxprml.selection.splits import Splits

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprml.models.base import Fit
+from jaxprml.models.fitted import Fit
 from jaxprml.pytree import Record, is_traced, static
 
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxprml.inputs import Data
-from jaxprml.models.base import Factored, Fit, Model, Scores, classes_of
+from jaxprml.models.base import Factored, Model, Scores, classes_of
+from jaxprml.models.fitted import Fit
 from jaxprml.pytree import Record, static
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, first_status, nan_unless

@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, map_in_chunks
 from jaxprml.inputs import Data, raise_unless_finite, read_new_rows, read_table, readable, to_device
-from jaxprml.models.base import Fit, Model, classes_of
+from jaxprml.models.base import Model, classes_of
+from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import quick_then_careful, raise_if_failed, read_call
 from jaxprml.pytree import is_traced
 from jaxprml.selection.progress import failure_notes, progress

@@ -7,7 +7,8 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, map_leaves, with_fallback
 from jaxprml.inputs import Data, Inputs, Table
-from jaxprml.models.base import Factored, Fit, Model
+from jaxprml.models.base import Factored, Model
+from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import (
     fit_data,
     in_dtype,

@@ -8,7 +8,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import map_in_chunks, map_in_turn
 from jaxprml.inputs import Data
-from jaxprml.models.base import Factored, Fit, Folds, Model, Scores
+from jaxprml.models.base import Factored, Folds, Model, Scores
+from jaxprml.models.fitted import Fit
 from jaxprml.selection.judges import Judge, Verdict
 from jaxprml.solvers.problem import Limits
 
@@ -49,7 +50,7 @@ class Splits(Judge):
 
     def factor(self, model: Model, data: Data, often: bool) -> Factored:
         def factor(split: Array) -> Factored:
-            return model.factored(self._training(data, split), self._testing(data, split), often)
+            return model.factored(self._training(data, split), self.testing(data, split), often)
 
         splits = jnp.arange(len(self.test))
         return factor(splits[0]) if self.fits_once else map_in_turn(factor, splits)
@@ -68,7 +69,7 @@ class Splits(Judge):
 
     def judge(self, fit: Fit, data: Data, split: Array) -> tuple[Array, Array]:
         """A fit's weighted sum of losses over one split's test rows, and its status."""
-        test = self._testing(data, split)
+        test = self.testing(data, split)
         return self.total_loss(fit, test.x, test.t, test.frequencies), fit.status
 
     def pool(self, data: Data, sums: Array, statuses: Array) -> Verdict:
@@ -79,7 +80,8 @@ class Splits(Judge):
     def _training(self, data: Data, split: Array) -> Data:
         return data if self.train is None else data.updated(weights=self.folds(data).weights[split])
 
-    def _testing(self, data: Data, split: Array) -> Data:
+    def testing(self, data: Data, split: Array) -> Data:
+        """One split's test rows, with their weights."""
         source = self.held_out or data
         rows = slice(None) if self.test_rows is None else self.test_rows[split]
         return Data(source.x[rows], source.t[rows], self._test_weights(data)[split])

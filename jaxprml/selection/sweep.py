@@ -14,7 +14,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import compiled, shortcut
 from jaxprml.inputs import Data, Inputs
-from jaxprml.models.base import Factored, Fit, Model, classes_of
+from jaxprml.models.base import Factored, Model, classes_of
+from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
 from jaxprml.pytree import Record, is_traced, replace, static
 from jaxprml.selection.axes import Axis, read_axes

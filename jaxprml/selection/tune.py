@@ -14,7 +14,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import compiled, map_leaves, under_jit, when
 from jaxprml.inputs import Inputs
-from jaxprml.models.base import Fit, Model
+from jaxprml.models.base import Model
+from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
 from jaxprml.pytree import Record, is_traced, replace
 from jaxprml.selection.criteria import Criterion
