@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import dot, epsilon, ratio, square_root
@@ -43,6 +44,7 @@ class LeastSquares(Record):
         level = share @ target
         means = design.sum_rows(lambda block, share: dot(share, block), share)[problem.free :]
         columns = (design.columns(problem.free) - jnp.outer(means, constant)) * root[None]
+        columns = lax.optimization_barrier(columns)  # Or XLA transposes anew for each use.
         response = (target - level * constant) * root
 
         # What centring leaves of a constant column is rounding, which must get no coefficient.
