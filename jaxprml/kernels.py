@@ -4,6 +4,7 @@ The formulas and the defaults of `degree` and `coef0` are LIBSVM's.
 """
 
 import numbers
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
@@ -12,13 +13,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxprml.arrays import compiled
+from jaxprml.arrays import compiled, epsilon
 from jaxprml.inputs import read_new_rows
 from jaxprml.pytree import POSITIVE, REAL, Module, parameter, static
 
 __all__ = ["RBF", "Kernel", "Linear", "Polynomial", "Sigmoid"]
 
 type Rows = Float[Array, "N D"]
+
+# What a class claims about its own `matrix`, and so cannot hand down to another.
+_TIED_TO_MATRIX = "ignores_origin", "knows_rounding", "times", "magnitude", "resolves", "rough"
+# Up to this gamma |z|², expanding the RBF's square costs float32 about one digit.
+_NEAR = 16
 
 
 class Kernel(Module):
@@ -42,11 +48,21 @@ class Kernel(Module):
     #: still tell when that is not enough.
     knows_rounding: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+
+        def depth(name: str) -> int:
+            return next(i for i, base in enumerate(cls.__mro__) if name in vars(base))
+
+        for name in _TIED_TO_MATRIX:
+            if depth(name) > depth("matrix"):
+                setattr(cls, name, vars(Kernel)[name])
+
     def matrix(self, x: Float[Array, "N D"], z: Float[Array, "M D"]) -> Float[Array, "N M"]:
         """k(x[n], z[m]) for every n and m."""
         raise NotImplementedError(f"{type(self).__name__} must define matrix(x, z).")
 
-    def place(self, x: Rows, weights: Float[Array, " N"]) -> Self:
+    def place(self, x: Rows, weights: Float[Array, " N"] | None) -> Self:
         """A copy whose fields left `None` are set from the training rows."""
         return self
 
@@ -67,6 +83,14 @@ class Kernel(Module):
     def magnitude(self, x: Rows) -> Float[Array, " N"]:
         """The size of the numbers that go into k(x[n], x[n]), and so of its rounding error."""
         return jnp.abs(jax.vmap(lambda row: evaluate(self, row, row)[0, 0])(x[:, None]))
+
+    def resolves(self, x: Rows) -> Any:
+        """For each row, whether its kernel values have enough correct digits for any fit."""
+        return True
+
+    def rough(self) -> "Kernel":
+        """The same function in its quickest form, which may have a larger `magnitude`."""
+        return self
 
     def __call__(self, x: Any, z: Any = None) -> Float[Array, "N M"]:
         """The matrix between the rows of x and z: arrays, lists or frames. z defaults to x."""
@@ -117,8 +141,6 @@ class Linear(Kernel):
 class _Scaled(Kernel):
     """A kernel with a field `gamma`, which is placed at 1 / the mean of `|x - origin|²`."""
 
-    knows_rounding = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, value in vars(self).items():
@@ -129,10 +151,11 @@ class _Scaled(Kernel):
                     f"it has shape {np.shape(value)}."
                 )
 
-    def place(self, x: Rows, weights: Float[Array, " N"]) -> Self:
+    def place(self, x: Rows, weights: Float[Array, " N"] | None) -> Self:
         if self.is_placed:
             return self
-        if self.ignores_origin:  # First to a row, so that a constant input is exactly 0.
+        weights = jnp.ones_like(x, shape=len(x)) if weights is None else weights
+        if isinstance(self, RBF):  # First to a row, so that a constant input is exactly 0.
             x = x - lax.dynamic_index_in_dim(x, jnp.argmax(weights))
             x = x - jnp.average(x, 0, weights, keepdims=True)
         spread = jnp.average(jnp.sum(x**2, axis=1), weights=weights)
@@ -152,22 +175,47 @@ class RBF(_Scaled):
 
     gamma: Float[ArrayLike, "..."] | None = parameter(POSITIVE, default=None)
 
-    ignores_origin = True
+    ignores_origin = knows_rounding = True
 
     def matrix(self, x: Rows, z: Rows) -> Array:
         origin = lax.stop_gradient(jnp.mean(z, axis=0, keepdims=True))
-        return self._of_centred(x - origin, z - origin)
+        return self._then(lambda values: values, x, z, origin)
 
     def times(self, x: Rows, z: Rows, a: Array) -> Array:
-        return _product(self._of_centred(x, z), a)
+        return self._then(lambda values: _product(values, a), x, z, 0)
 
     def magnitude(self, x: Rows) -> Float[Array, " N"]:
-        return 1 + self._squared_norm(x)
+        norm = self._squared_norm(x)
+        return 1 + (norm if self._always_expands(x) else jnp.where(norm <= _NEAR, norm, 0))
 
-    def _of_centred(self, x: Rows, z: Rows) -> Array:
-        """Expanding the square makes it a matrix product, which far from the origin cancels."""
-        products = x @ (2 * self._per_input(z) * z).T
-        return jnp.exp(products - self._squared_norm(x)[:, None] - self._squared_norm(z)[None])
+    def resolves(self, x: Rows) -> Any:
+        return ~(epsilon(x) * self.magnitude(x) > 1e-3)
+
+    def rough(self) -> Kernel:
+        return _RoughRBF(self.gamma)
+
+    def _always_expands(self, x: Rows) -> bool:
+        return bool(x.dtype == jnp.float64)
+
+    def _then(self, finish: Callable[[Array], Array], x: Rows, z: Rows, origin: Any) -> Array:
+        """`finish(matrix)`, which is inside the branches so that it fuses with them."""
+
+        def expanded() -> Array:
+            """Expanding the square makes it a matrix product, which far from `origin` cancels."""
+            u, v = x - origin, z - origin
+            products = u @ (2 * self._per_input(v) * v).T
+            squares = self._squared_norm(u)[:, None], self._squared_norm(v)[None]
+            return finish(jnp.exp(products - squares[0] - squares[1]))
+
+        @jax.checkpoint
+        def direct() -> Array:
+            squares = self._per_input(x)[None] * (x[:, None] - z[None]) ** 2
+            return finish(jnp.exp(-jnp.sum(squares, axis=2)))
+
+        if self._always_expands(x):
+            return expanded()
+        near = jnp.all(self._squared_norm(z - origin) <= _NEAR)
+        return lax.cond(near, expanded, direct)  # type: ignore[no-any-return]
 
     def _squared_norm(self, x: Rows) -> Float[Array, " N"]:
         return jnp.sum(self._per_input(x) * x * x, axis=1)
@@ -182,6 +230,11 @@ class RBF(_Scaled):
         return gamma.reshape(1, -1)
 
 
+class _RoughRBF(RBF):
+    def _always_expands(self, x: Rows) -> bool:
+        return True
+
+
 class Polynomial(_Scaled):
     """`(gamma * x · z + coef0) ** degree`. It is indefinite if `coef0` is negative.
 
@@ -194,6 +247,8 @@ class Polynomial(_Scaled):
     degree: int = static(default=3)
     gamma: Any = parameter(POSITIVE, default=None)
     coef0: Any = parameter(REAL, default=0.0)
+
+    knows_rounding = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -223,6 +278,8 @@ class Sigmoid(_Scaled):
 
     gamma: Any = parameter(POSITIVE, default=None)
     coef0: Any = parameter(REAL, default=0.0)
+
+    knows_rounding = True
 
     def matrix(self, x: Rows, z: Rows) -> Array:
         return jnp.tanh(x @ (self.gamma * z).T + self.coef0)

@@ -34,6 +34,7 @@ def test_gamma_is_placed_from_the_weighted_rows():
     assert_close(RBF().place(X + 1e6, WEIGHTS).gamma, 1 / rows.var(axis=0).sum(), 1e-9)
     assert_close(Polynomial().place(X, WEIGHTS).gamma, 1 / np.mean(np.sum(rows**2, axis=1)))
     assert RBF().place(0 * X + 0.1, WEIGHTS).gamma == 1
+    assert_close(RBF().place(X, None).gamma, 1 / X.var(axis=0).sum())
     assert RBF(2).place(X, WEIGHTS).gamma == 2
 
 
@@ -60,3 +61,17 @@ class Diagonal(Kernel):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("parent", [Linear, RBF])
+def test_a_subclass_with_its_own_matrix_inherits_no_shortcut(parent):
+    class Quadratic(parent):
+        def matrix(self, x, z):
+            return (x @ z.T) ** 2
+
+    kernel = Quadratic()
+    assert_close(kernel.times(X_NEW, X, WEIGHTS), (X_NEW @ X.T) ** 2 @ WEIGHTS)
+    assert_close(kernel.magnitude(X), np.sum(X**2, axis=1) ** 2)
+    assert kernel.rough() is kernel
+    assert not kernel.ignores_origin
+    assert not kernel.knows_rounding

@@ -227,3 +227,16 @@ def test_many_classes():
     assert np.sum(clear & (scores.max(axis=1) == 0)) > 5, "some votes must be tied"
     assert_array_equal(ours.predict(points)[clear], ours.classes[reference.predict(points)][clear])
     assert_array_equal(scores.argmax(axis=1), ours.predict_index(points))
+
+
+def test_float32_rbf_on_rows_far_apart():
+    x = (X + 500 * (np.arange(len(X)) % 4)[:, None]).astype(np.float32)
+    for gamma, C in [(0.7, 10.0), (100.0, np.inf)]:
+        model = jp.SVM(RBF(gamma), C)
+        expected = jp.fit(model, x.astype(float), T).decision_function(x.astype(float))
+        with jax.enable_x64(False):
+            assert_allclose(jp.fit(model, x, T).decision_function(x), expected, atol=5e-3)
+    with pytest.raises(jp.FitError, match="too far apart"):
+        jp.fit(jp.SVM(RBF(0.7)), 1e7 * X, T)
+    with jax.enable_x64(False), pytest.raises(jp.FitError, match=r"NO_OPTIMUM.*x64"):
+        jp.fit(jp.SVM(RBF(0.7), np.inf), np.repeat(X[:100], 2, axis=0), np.arange(200) % 2)

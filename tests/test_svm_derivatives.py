@@ -122,3 +122,21 @@ def test_any_start_gives_the_same_answer():
     for init in cold, 5 * cold.dual_coef, np.random.default_rng(0).normal(size=len(X)):
         warm = jp.fit(jp.SVM(RBF(0.7), 3), X, T, init=init)
         assert_close(warm.dual_coef, cold.dual_coef, 1e-7)
+
+
+def test_a_float32_derivative_on_many_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 2)).astype(np.float32)
+    t = x[:, 0] ** 2 + x[:, 1] + rng.normal(size=600) > 1
+
+    def summary(gamma):
+        f = jp.fit(jp.SVM(RBF(gamma), 10.0), x, t).decision_function(x[:50] + 0.1)
+        return jnp.mean(jnp.tanh(f) ** 2)
+
+    def reference(gamma):
+        f = libsvm(jp.SVM(RBF(gamma), 10.0), x, t).decision_function(x[:50] + 0.1)
+        return np.mean(np.tanh(f) ** 2)
+
+    with jax.enable_x64(False):
+        slope = jax.jit(jax.grad(summary))(5.0)
+    assert_allclose(slope, (reference(5.002) - reference(4.998)) / 0.004, rtol=0.05)

@@ -115,6 +115,7 @@ class SVM(Classifier):
     def fit_path(
         self, path: str, values: Array, data: Data, folds: Folds, then: Then, careful: bool
     ) -> Any:
+        del careful  # A path always is, because each C starts from the one before.
         order = jnp.argsort(values)
         costs = values[order]
 
@@ -156,9 +157,10 @@ class SVM(Classifier):
         if len(self.classes) == 2:
             by_row, by_pair = map_leaves(lambda a: a[..., 0], solution)
         finite = jnp.isfinite(data.x).all() & jnp.isfinite(problem.x).all()
+        resolved = jnp.all(problem.kernel.resolves(problem.x) | (data.frequencies == 0))
         status = first_status(
             (~(data.is_valid() & in_domain(self) & finite), Status.INVALID_INPUT),
-            (~data.is_resolved(), Status.ILL_CONDITIONED),
+            (~(data.is_resolved() & resolved), Status.ILL_CONDITIONED),
             otherwise=jnp.max(by_pair.status),
         )
         norm = square_root(jnp.maximum(by_pair.squared_norm, 0))

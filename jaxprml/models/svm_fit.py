@@ -54,7 +54,7 @@ class SVMFit(ClassifierFit):
     @property
     def coef(self) -> Float[Array, "*batch M"]:
         """w, for the linear kernel: `f(x) = basis(x) @ coef + intercept`."""
-        if not isinstance(kernel := self.placed_model.kernel, kernels.Linear):
+        if not _is_linear(kernel := self.placed_model.kernel):
             raise AttributeError(
                 f"Only the linear kernel has coef, and this is {type(kernel).__name__}. Use "
                 "dual_coef."
@@ -157,6 +157,10 @@ def _support(fit: SVMFit) -> Array:
     return jnp.any(jnp.abs(fit._columns) > 0, axis=1)
 
 
+def _is_linear(kernel: kernels.Kernel) -> bool:
+    return type(kernel).matrix is kernels.Linear.matrix
+
+
 def _coef(fit: SVMFit) -> Array:
     if (count := len(fit._classes)) == 2:
         return fit.dual_coef @ fit.rows
@@ -165,6 +169,6 @@ def _coef(fit: SVMFit) -> Array:
 
 
 def _intercept(fit: SVMFit) -> Array:
-    if isinstance(fit.placed_model.kernel, kernels.Linear):
+    if _is_linear(fit.placed_model.kernel):
         return fit.offset - fit.origin[0] @ _coef(fit)
     return fit.offset

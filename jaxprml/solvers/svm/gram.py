@@ -33,8 +33,10 @@ class Gram(Record):
 
     def narrowed(self) -> "Gram":
         """The same in float32, which is twice as fast, if the kernel knows what that costs."""
-        narrow = self.kernel.knows_rounding
-        return map_leaves(lambda a: jnp.asarray(a, jnp.float32), self) if narrow else self
+        if not self.kernel.knows_rounding:
+            return self
+        rough = Gram.of(self.kernel.rough(), self.x)
+        return map_leaves(lambda a: jnp.asarray(a, jnp.float32), rough)
 
     def cached(self) -> "Gram":
         """The same with every entry computed once, if they fit the memory budget."""

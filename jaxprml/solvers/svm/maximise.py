@@ -17,6 +17,8 @@ from jaxprml.status import Status, first_status
 LOOSE = 1e-3
 # The most that is accepted where rounding allows no better.
 _BEARABLE = 1e-2
+# `rounding` is pessimistic: the error that it leaves in f is some 30 times smaller.
+_MOST_NOISE = 30 * _BEARABLE
 
 
 class Ending(NamedTuple):
@@ -69,7 +71,7 @@ def _refine(gram: Gram, dual: Dual, ending: Ending, tol: Array, max_steps: Any) 
             (after.status == Status.MAX_STEPS.value, after.status),
             (~jnp.isfinite(after.point.r).all(), Status.DIVERGED),
             (after.steps > steps, RUNNING),
-            (noise > 30 * _BEARABLE, Status.ILL_CONDITIONED),
+            (noise > _MOST_NOISE, Status.ILL_CONDITIONED),
             (violation > jnp.maximum(tol, _BEARABLE), Status.ILL_CONDITIONED),
         )
         # The violation of the start says nothing about rounding, so any other may follow it.

@@ -21,6 +21,9 @@ from jaxprml.solvers.svm.pairs import Pair, each_pair
 from jaxprml.solvers.svm.rounds import SIZE
 from jaxprml.status import Status
 
+# A larger violation than this leaves the free rows, and so the derivatives, in doubt.
+_TIGHT = 1e-5
+
 
 class Problem(Record):
     """An SVM on rows x whose classes have the indices t."""
@@ -43,7 +46,7 @@ class Problem(Record):
     def settled(self, limits: Limits, tight: bool = False) -> Limits:
         """`limits` with a `tol`. A problem that fits one working set is cheap to solve exactly."""
         small = len(self.x) <= SIZE
-        exact = epsilon(self.x) ** (0.75 if small else 0.5)
+        exact = epsilon(self.x) ** 0.75 if small else min(epsilon(self.x) ** 0.5, _TIGHT)
         tol = (exact if small else LOOSE) if limits.tol is None else limits.tol
         tol = jnp.minimum(tol, exact) if tight else tol
         return limits.updated(tol=tol, careful=limits.careful or tight)
