@@ -338,3 +338,28 @@ def test_an_infeasible_plain_call_raises_with_x64_off():
 def test_bad_arguments(changes, error, message):
     with pytest.raises(error, match=message):
         minimize(**{"f": jnp.sum, "x0": [1, 2]} | changes)
+
+
+def test_cancelling_curvature_does_not_excuse_a_wrong_minimum():
+    @jax.jit
+    def svm_dual(a, y, C, start):
+        Q = (a @ a.T) * y[:, None] * y[None]
+        return minimize(
+            lambda u: u @ Q @ u / 2 - u.sum(),
+            jnp.full(30, start),
+            equalities=lambda u: u @ y,
+            inequalities=lambda u: jnp.concatenate([-u, u - C]),
+        )
+
+    for seed in (3, 5, 8, 18):
+        rng = np.random.default_rng(seed)
+        a = rng.normal(size=(30, 2))
+        y = np.sign(a[:, 0] + rng.normal(size=30))
+        # For so large a C, the least value is within 0.1% of C times that of a linear program.
+        walls = np.vstack([a.T * y, y])
+        least = optimize.linprog(-np.ones(30), A_eq=walls, b_eq=np.zeros(3), bounds=(0, 1)).fun
+        for C, start in [(1e3, 0.0), (1e4, 0.0), (1e5, 0.0), (1e4, 5e3)]:
+            with jax.enable_x64(False):
+                best = jax.device_get(svm_dual(a, y, C, start))
+            if best.ok or C == 1e3:
+                assert_allclose(best.value, C * least, rtol=1e-2, err_msg=str((seed, C, start)))

@@ -21,6 +21,8 @@ _FIRST_RHO = 10.0
 _MAX_SETBACKS = 20
 # An objective that outruns a penalty this strong, near the feasible set, is unbounded.
 _CONVINCING_RHO = 1e3
+# The share of the forces that may stay unbalanced where rounding allows no better.
+_BEARABLE = 3e-3
 
 
 class Outcome(NamedTuple):
@@ -80,9 +82,12 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
         residual = found.residual(program, local, 1)
         passable = settled & close & (residual <= tol)
         swamped = passable & _is_swamped(program, found, origin, first_units, residual)
+        unbalanced = passable & _is_unbalanced(found, origin, first_units, tol)
+        swamped |= unbalanced & (state.lenience >= 1)
         # Units can be far too large, so a pass that relies on them must last several rounds.
         bar = jnp.minimum(8 * eps, tol) ** (1 - state.lenience) * tol**state.lenience
-        converged = passable & ~swamped & (found.residual(program, local, floor) <= bar)
+        converged = passable & ~swamped & ~unbalanced
+        converged &= found.residual(program, local, floor) <= bar
 
         shortfall = jnp.max(jnp.abs(merit.shifts(point.values)), initial=0)
         raised = lost | (settled & ~passable & (shortfall >= state.shortfall / 10))
@@ -156,6 +161,29 @@ def _is_swamped(
     blurred = jnp.abs(slopes[1:]) @ error > units.constraints + jnp.abs(origin.values[1:])
     blurred &= program.binding(found.multipliers)
     return jnp.any(blurred) | jnp.any(units.x * (jnp.abs(found.hessian) @ error) > forces)
+
+
+def _is_unbalanced(found: Candidate, origin: Point, units: Units, tol: Any) -> Array:
+    """Whether the Lagrangian's gradient is small only beside terms of Hx that cancel."""
+    x, slopes, share = found.point.x, found.point.slopes, jnp.maximum(tol, _BEARABLE)
+    error = units.x * jnp.abs(slopes[0] + found.multipliers @ slopes[1:])
+    pulls = units.x * (jnp.abs(found.multipliers) @ jnp.abs(slopes[1:]))
+    gross = units.x * (jnp.abs(found.hessian) @ jnp.abs(x))
+    net = units.x * jnp.abs(found.hessian @ x) + pulls
+    first = units.x * jnp.abs(origin.slopes[0]) + pulls
+    # A variable that feels no force is judged by a little of what the others typically feel.
+    net, first = net + 0.1 * _typical(net), first + 0.1 * _typical(first, units.objective)
+    travelled = units.x * (jnp.abs(found.hessian) @ jnp.abs(x - origin.x))
+    by_start = jnp.minimum(error, tol * travelled) > share * first
+    # The forces at a far x0 would excuse anything, so those at x count too, up to rounding.
+    by_end = error > share * net + epsilon(x) * gross
+    return jnp.any((tol * gross > share * net) & (by_start | by_end))
+
+
+def _typical(forces: Array, fallback: Any = 0) -> Array:
+    """The median of the forces that are more than rounding. One long unit would rule a mean."""
+    felt = forces > epsilon(forces) ** 0.75 * jnp.max(forces)
+    return jnp.where(felt.any(), jnp.nanmedian(jnp.where(felt, forces, jnp.nan)), fallback)
 
 
 def _is_near(program: Program, point: Point, units: Units, rho: Array) -> Array:
