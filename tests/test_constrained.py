@@ -358,7 +358,7 @@ def test_cancelling_curvature_does_not_excuse_a_wrong_minimum():
         # For so large a C, the least value is within 0.1% of C times that of a linear program.
         walls = np.vstack([a.T * y, y])
         least = optimize.linprog(-np.ones(30), A_eq=walls, b_eq=np.zeros(3), bounds=(0, 1)).fun
-        for C, start in [(1e3, 0.0), (1e4, 0.0), (1e5, 0.0), (1e4, 5e3)]:
+        for C, start in [(1e3, 0.0), (1e4, 0.0), (1e5, 0.0), (1e4, 5e3), (1e5, 5e4)]:
             with jax.enable_x64(False):
                 best = jax.device_get(svm_dual(a, y, C, start))
             if best.ok or C == 1e3:

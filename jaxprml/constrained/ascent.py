@@ -177,6 +177,8 @@ def _is_unbalanced(found: Candidate, origin: Point, units: Units, tol: Any) -> A
     by_start = jnp.minimum(error, tol * travelled) > share * first
     # The forces at a far x0 would excuse anything, so those at x count too, up to rounding.
     by_end = error > share * net + epsilon(x) * gross
+    # Where constraints pull, rounding that rivals their force leaves the answer open.
+    by_end |= pulls.any() & (epsilon(x) * gross > 10 * share * net)
     return jnp.any((tol * gross > share * net) & (by_start | by_end))
 
 

@@ -66,9 +66,19 @@ class CoupledProblem(Problem):
         """The gradient of each row's loss in its outputs."""
         return jax.grad(lambda f: jnp.sum(self.row_loss(f, t)))(f)  # type: ignore[no-any-return]
 
-    def losses_and_slopes(self, f: Float[Array, "n K"], t: Array) -> tuple[Array, Array]:
-        losses, pull_back = jax.vjp(lambda f: self.row_loss(f, t), f)
-        return losses, pull_back(jnp.ones_like(losses))[0]
+    def loss_and_gradient(self, u: Float[Array, " P*K"]) -> tuple[Array, Float[Array, " P*K"]]:
+        table = self.table(u).T
+        offset = self.shifted(jnp.zeros_like(u, shape=(1, self.count))).T
+
+        def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+            # With the rows on the last axis, sums over the few outputs run along whole vectors.
+            f = jnp.where((weights > 0)[None], table @ block.T, 0) + offset
+            log_kernel = jax.vmap(self.likelihood.log_kernel, (1, 0))
+            values, pull_back = jax.vjp(lambda f: log_kernel(f, t), f)
+            return -dot(values, weights), (pull_back(-weights)[0] @ block).T.ravel()
+
+        rows = self.design.shared_rows(self.count)
+        return self.design.sum_rows(sums, self.weights, self.t, least_rows=rows)  # type: ignore[no-any-return]
 
     def row_derivatives(self, f: Array, t: Array) -> tuple[Array, Float[Array, "n K K"]]:
         slopes, bend = jax.linearize(lambda f: self.slopes(f, t), f)

@@ -14,6 +14,7 @@ from jaxprml.arrays import dot, shortcut
 from jaxprml.pytree import Record, static
 
 _BLOCK_ENTRIES = 2**16
+_SHARED_ENTRIES = 2**19
 _GRAM_ROWS = 512
 _PANEL_COLUMNS = 64
 _STRIPS = 4
@@ -74,6 +75,10 @@ class Design(Record):
         blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // max(1, width, self.shape[1])))
         size = _STRIPS * -(-count // (max(1, blocks) * _STRIPS))
         return (-(-count // size), size) if blocks > 4 else (1, count)
+
+    def shared_rows(self, width: int = 1) -> int:
+        """The rows of a block that is worth sharing among cores, at `width` numbers a row."""
+        return max(8, _SHARED_ENTRIES // max(width, self.shape[1]))
 
     def levels(self, weights: Float[Array, " N"]) -> Float[Array, " P"]:
         """The norm that centring took from each column. Rounding is relative to this."""

@@ -254,15 +254,12 @@ class Problem(Record):
         """One pass over the rows, with nothing else to compute."""
 
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
-            f = _zero_where(weights == 0, dot(block, self.table(u)))
-            losses, slopes = self.losses_and_slopes(f, t)
-            return dot(losses, weights), dot(
-                slopes.T * weights[(None,) * (f.ndim - 1)], block
-            ).T.ravel()
+            losses, slopes = self.losses_and_slopes(jnp.where(weights > 0, dot(block, u), 0), t)
+            return dot(losses, weights), dot(weights * slopes, block)
 
-        # Blocks this large are worth sharing among cores.
-        rows = 2**19 // max(self.design.shape[1], 4 * math.prod(self.likelihood.outputs))
-        return self.design.sum_rows(sums, self.weights, self.t, least_rows=max(8, rows))  # type: ignore[no-any-return]
+        return self.design.sum_rows(  # type: ignore[no-any-return]
+            sums, self.weights, self.t, least_rows=self.design.shared_rows()
+        )
 
     def losses_and_slopes(self, f: Float[Array, " n"], t: Array) -> tuple[Array, Array]:
         """Each row's loss, and its derivative in f."""

@@ -125,7 +125,8 @@ class Spectrum(Record):
             # A sum of high powers stands in for the largest boost, and adds up over blocks.
             return jnp.sum(weights * boost**2 * residuals**2, 0), jnp.sum((boost - 1) ** 4, 0)
 
-        errors, boosts = design.sum_rows(sums, weights, t, least_rows=256, width=t.shape[1])
+        size = design.shared_rows(max(t.shape[1], 128))  # Many penalties may run together.
+        errors, boosts = design.sum_rows(sums, weights, t, least_rows=max(256, size))
         return errors, self.resolves(lam, 1 / (1 + boosts**0.25))
 
 
