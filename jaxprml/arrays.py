@@ -172,3 +172,8 @@ def map_in_chunks[T](function: Callable[[Any], T], lanes: Any, lane_bytes: int) 
     lanes = jax.tree.map(lambda a: a.reshape(chunks, size, *a.shape[1:]), lanes)
     results = map_in_turn(jax.checkpoint(jax.vmap(function)), lanes)
     return map_leaves(lambda a: a.reshape(chunks * size, *a.shape[2:])[:count], results)  # type: ignore[no-any-return]
+
+
+def finite_where_absent(values: Array, weights: Array) -> Array:
+    """`values` (N, M) with 0 for NaN and inf in rows of weight 0, since 0 * inf is NaN."""
+    return jnp.where((weights == 0)[:, None] & ~jnp.isfinite(values), 0, values)

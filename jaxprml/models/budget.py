@@ -79,17 +79,13 @@ def _is_affordable(eta: Any, q: Any) -> Any:
     return (q >= 1).all() & ((eta > 0) | ((eta == 0) & (q == 1).all()))
 
 
-def _at(model: Any, lam: Array) -> Any:
-    return model.updated(penalty=model.penalty.updated(lam=lam))
-
-
 def _spent(fit: Any) -> Array:
     """sum(|coef|^q), which is the penalty at lam = 2."""
     model, coef = fit.placed_model, fit.coef
     if model.intercept == "penalized":
         coef = jnp.concatenate([fit.intercept[None], coef])
     q = _exponent(model)
-    penalty = _at(model, jnp.asarray(2, coef.dtype)).penalty
+    penalty = model.with_lam(jnp.asarray(2, coef.dtype)).penalty
     if jnp.ndim(q):  # One for each row of `coef`.
         penalty = penalty.updated(q=q.reshape(-1, *[1] * (coef.ndim - 1)))
     return penalty.value(coef)  # type: ignore[no-any-return]
@@ -99,7 +95,7 @@ def _spent(fit: Any) -> Array:
 def _fit_budget(model: Linear, data: Data, eta: Array) -> Any:
     fit = _within(model, data.without_wild_rows(), eta).nan_if_failed()
     lam = nan_unless(fit.ok, fit.placed_model.penalty.lam)
-    return fit.updated(placed_model=_at(fit.placed_model, lam))
+    return fit.updated(placed_model=fit.placed_model.with_lam(lam))
 
 
 class _Search(NamedTuple):
@@ -133,7 +129,7 @@ def _within(model: Any, data: Data, eta: Array) -> Any:
 
     def trial(state: _Search) -> _Search:
         lam = state.lam
-        fit = _at(model, lam).fit_arrays(data, state.init, Limits())
+        fit = model.with_lam(lam).fit_arrays(data, state.init, Limits())
         spent = _spent(fit)
         # A fit fails for want of a penalty, so a failure counts as overspending.
         under = fit.ok & (spent <= eta)
@@ -183,7 +179,7 @@ def _within(model: Any, data: Data, eta: Array) -> Any:
         )
 
     zero = jnp.zeros_like(eta)
-    shapes = jax.eval_shape(lambda: _at(model, zero).fit_arrays(data, None, Limits()))
+    shapes = jax.eval_shape(lambda: model.with_lam(zero).fit_arrays(data, None, Limits()))
     blank = map_leaves(jnp.zeros_like, shapes)
     start = _Search(
         lam=zero,
@@ -212,7 +208,7 @@ def _within_jvp(primals: Any, tangents: Any) -> Any:
 
     def refit(lam: Array, moved: Any) -> tuple[Array, Any]:
         model, data, eta = fill_holes(moved, tuple(primals))
-        fit = _at(model, lam).fit_arrays(data, init, Limits())
+        fit = model.with_lam(lam).fit_arrays(data, init, Limits())
         return _spent(fit) - eta, fit
 
     _, linear = jax.linearize(refit, lam, moving)

@@ -9,7 +9,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import epsilon, finite_where_absent, ratio
 from jaxprml.bases import BasisLike, chain_features, chain_size, place_chain, stages
 from jaxprml.inputs import Data, refuse_keyed
 from jaxprml.models.base import Classifier
@@ -77,7 +77,7 @@ class GaussianClassifier(Classifier):
         basis = place_chain(self.basis, data.x, weights)
         features = chain_features(basis, data.x)
         if basis and data.weights is not None:
-            features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
+            features = finite_where_absent(features, weights)
         index = data.t.astype(jnp.int32)
         moments = ClassMoments.of(features, index, weights, classes, self.covariance)
         model = self.updated(basis=basis, priors=self._priors(moments.counts))

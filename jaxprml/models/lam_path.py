@@ -38,7 +38,7 @@ def _on_one_design(
     folds: Folds,
     numbers: Array,
 ) -> Any:
-    setup = Setup.of(_at(model, lams[-1]), data)
+    setup = Setup.of(model.with_lam(lams[-1]), data)
     solutions = setup.by_target(
         lambda problem, _: paths.solve_paths(problem, lams, folds.weights, folds.parts, careful)
     )
@@ -47,14 +47,9 @@ def _on_one_design(
         number, own = fold[0], setup.reweighted(fold[1])
 
         def finish(lane: tuple[Array, Solution]) -> Any:
-            return then(own._replace(model=_at(own.model, lane[0])).finish(lane[1]), number)
+            return then(own._replace(model=own.model.with_lam(lane[0])).finish(lane[1]), number)
 
         return map_in_chunks(finish, (lams, fold[2]), 4 * outputs * data.t.dtype.itemsize)
 
     outputs = max(len(data.t), folds.test_rows) * solutions.u[0, 0].size // setup.design.shape[1]
     return lax.map(finish_fold, (numbers, folds.weights, solutions))
-
-
-def _at(model: "Linear", lam: Array) -> "Linear":
-    assert model.penalty is not None
-    return model.updated(penalty=model.penalty.updated(lam=lam))

@@ -87,6 +87,11 @@ class Linear(Model):
         likelihood, penalty = self.likelihood, self.penalty
         return (likelihood.quadratic or likelihood.log_concave) and (not penalty or penalty.convex)
 
+    def with_lam(self, lam: Array) -> Self:
+        """The same model with another strength of its penalty."""
+        assert self.penalty is not None
+        return self.updated(penalty=self.penalty.updated(lam=lam))
+
     def output_shape(self, data: Data) -> tuple[int, ...]:
         """The shape of f for one row."""
         return self.likelihood.outputs or data.t.shape[1:]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxprml import solvers
-from jaxprml.arrays import when
+from jaxprml.arrays import finite_where_absent, when
 from jaxprml.bases import BasisLike, place_chain
 from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
@@ -59,7 +59,7 @@ class Setup(NamedTuple):
             frame = _polynomial_frame(model, basis, data) if mapped else Frame()
         features = frame.features(basis, x)
         if basis and data.weights is not None:
-            features = jnp.where((weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
+            features = finite_where_absent(features, weights)
         if model.intercept is True and not earlier:
             frame = frame.centred_on(features, data.weights, not model.likelihood.quadratic)
         setup = cls(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import map_in_turn, map_leaves, ratio, square_root
+from jaxprml.arrays import finite_where_absent, map_in_turn, map_leaves, ratio, square_root
 from jaxprml.bases import BasisLike, chain_features, chain_size, place_chain, stages
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.kernels import Kernel
@@ -185,5 +185,5 @@ class SVM(Classifier):
 def _features(basis: BasisLike, data: Data) -> Float[Array, "N M"]:
     features = chain_features(basis, data.x)
     if basis and data.weights is not None:
-        return jnp.where((data.weights == 0)[:, None] & ~jnp.isfinite(features), 0, features)
+        return finite_where_absent(features, data.weights)
     return features

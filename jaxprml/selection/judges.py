@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxprml.arrays import finite_where_absent
 from jaxprml.inputs import Data
 from jaxprml.models.base import Factored, Model, Scores, classes_of
 from jaxprml.models.fitted import Fit
@@ -101,7 +102,7 @@ class Judge(Record):
                 f"shape {losses.shape}. Leave out the mean: the criterion takes it."
             )
         losses = losses.reshape(len(t), -1)
-        totals = weights @ jnp.where((weights == 0)[:, None] & ~jnp.isfinite(losses), 0, losses)
+        totals = weights @ finite_where_absent(losses, weights)
         return totals if self.per_target else jnp.sum(totals)
 
 
