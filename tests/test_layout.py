@@ -114,3 +114,11 @@ else:
         [sys.executable, "-c", script], cwd=ROOT, env=env, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
+
+
+def test_import_loads_no_library_that_only_some_calls_need():
+    script = "import sys, jaxprml; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert "jax" in loaded
+    slow = {"jax.scipy.stats", "matplotlib", "optax", "pandas", "polars", "sklearn", "tqdm"}
+    assert not slow.intersection(loaded), "import these inside the functions that use them"

@@ -7,7 +7,6 @@ diag(weights). `alpha` is a scalar or (M,), `beta` is a scalar, and K targets sh
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.stats import multivariate_normal
 from jax.typing import ArrayLike
 
 from jaxprml.oracles._algebra import dot, floats, inner, problem, scale_rows, solve
@@ -86,7 +85,7 @@ def log_evidence(
     root = jnp.sqrt(weights)
     phi, t = scale_rows(root, phi), scale_rows(root, t.reshape(len(t), -1))
     covariance = jnp.eye(len(phi), dtype=phi.dtype) / beta + dot(phi, scale_rows(1 / alpha, phi.T))
-    log_density = jax.vmap(multivariate_normal.logpdf, (1, None, None))
+    log_density = jax.vmap(jax.scipy.stats.multivariate_normal.logpdf, (1, None, None))
     return jnp.sum(log_density(t, jnp.zeros_like(root), covariance) + constant)
 
 

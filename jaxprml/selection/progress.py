@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status
@@ -19,6 +18,8 @@ _DELAY_SECONDS = 2
 @contextlib.contextmanager
 def progress(total: int | None, unit: str) -> Iterator[Callable[[int], Any]]:
     """A function that advances a bar, which shows on long runs in a terminal or a notebook."""
+    from tqdm import tqdm  # Here, to keep `import jaxprml` quick.
+
     hidden = False if "ipykernel" in sys.modules else None  # None: unless stderr is a terminal.
     done = threading.Event()
     with tqdm(

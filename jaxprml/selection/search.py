@@ -7,7 +7,6 @@ once, whether the trial is part of the opening scan, a step, or a step back.
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import epsilon, ratio, select
@@ -20,7 +19,13 @@ type Vector = Float[Array, " size"]
 _FIRST_MOVE, _LARGEST_MOVE, _LEAST_MOVE = 0.5, 3.0, 1e-4
 # How many steps in a row must gain nothing, for L-BFGS and for an optimiser without line search.
 _STALLS, _PATIENCE = 2, 10
-_LBFGS = optax.chain(optax.scale_by_lbfgs(memory_size=20), optax.scale(-1.0))
+
+
+def _or_lbfgs(optimizer: Any = None) -> Any:
+    import optax  # Here, because it is slow to import and a plain fit does not need it.
+
+    lbfgs = optax.chain(optax.scale_by_lbfgs(memory_size=20), optax.scale(-1.0))
+    return optax.with_extra_args_support(optimizer or lbfgs)
 
 
 class Point(NamedTuple):
@@ -73,7 +78,7 @@ class Search(NamedTuple):
             here=here,
             best=here,
             move=still,
-            memory=(self.optimizer or _LBFGS).init(x),
+            memory=_or_lbfgs(self.optimizer).init(x),
             fresh=jnp.asarray(True),
             unit=jnp.ones((), x.dtype),
             steps=zero,
@@ -142,7 +147,7 @@ class Search(NamedTuple):
     def _from(self, lane: Lane, point: Point, first: Array) -> Lane:
         """The lane standing on `point`, with the optimiser's next move."""
         gradient = -self._downhill(point) / lane.unit
-        move, memory = optax.with_extra_args_support(self.optimizer or _LBFGS).update(
+        move, memory = _or_lbfgs(self.optimizer).update(
             gradient,
             lane.memory,
             point.x,
@@ -163,7 +168,8 @@ class Search(NamedTuple):
 
     def _restart(self, lane: Lane, point: Point, stride: Any) -> Lane:
         downhill = self._downhill(point)
-        _, memory = _LBFGS.update(-downhill / lane.unit, _LBFGS.init(point.x), point.x)
+        lbfgs = _or_lbfgs()
+        _, memory = lbfgs.update(-downhill / lane.unit, lbfgs.init(point.x), point.x)
         move = stride * ratio(downhill, jnp.max(jnp.abs(downhill)))
         return lane._replace(here=point, move=move, memory=memory, fresh=jnp.asarray(True))
 
