@@ -33,6 +33,7 @@ from jaxprml.selection.score import score
 from jaxprml.selection.sweep import Sweep, sweep
 from jaxprml.selection.tune import Tuning, tune
 from jaxprml.status import FitError, Status
+from jaxprml.storage import load, save
 
 __all__ = [
     "SVM",
@@ -63,6 +64,7 @@ __all__ = [
     "kernels",
     "lambda_grid",
     "likelihoods",
+    "load",
     "log_likelihood",
     "log_posterior",
     "log_prior",
@@ -71,6 +73,7 @@ __all__ = [
     "penalties",
     "posterior",
     "replace",
+    "save",
     "score",
     "static",
     "sweep",
