@@ -11,6 +11,7 @@ from jaxprml import (
     likelihoods,
     oracles,
     penalties,
+    plot,
 )
 from jaxprml.models.belief import Posterior
 from jaxprml.models.budget import fit_budget
@@ -71,6 +72,7 @@ __all__ = [
     "oracles",
     "parameter",
     "penalties",
+    "plot",
     "posterior",
     "replace",
     "save",

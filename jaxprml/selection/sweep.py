@@ -39,6 +39,8 @@ class Sweep(Record):
     fits: Any
     best_score: Float[Array, ""] | None = None
     best_fit: Fit | None = None
+    #: The path of each axis.
+    paths: tuple[str, ...] = static(default=())
     _best_numbers: dict[str, Any] | None = None
     _best_choices: tuple[tuple[str, Any], ...] = static(default=())
 
@@ -111,7 +113,7 @@ def _require_separable(model: Model, axes: list[Axis], judge: Judge | None) -> N
 
 
 def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> tuple[Sweep, Factored | None]:
-    shape = tuple(len(axis.values) for axis in axes)
+    shape, paths = tuple(len(axis.values) for axis in axes), tuple(axis.path for axis in axes)
     looped = tuple(i for i, axis in enumerate(axes) if axis.looped)
     numbers = {axis.path: axis.values for axis in axes if not axis.looped}
     parts = []
@@ -128,7 +130,8 @@ def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> tuple[Sweep, Factor
     if all(part.fits for part in parts):
         batches = tuple(part.fits.updated(input_names=inputs.x.names) for part in parts)  # type: ignore[union-attr]
         fits = FitGrid(batches, shape, looped) if looped else batches[0]
-    return jax.device_put(Sweep(status, scores, fits)), None if looped else parts[0].factors
+    result = Sweep(status, scores, fits, paths=paths)
+    return jax.device_put(result), None if looped else parts[0].factors
 
 
 def _changed(model: Model, changes: Mapping[str, Any], inputs: Inputs) -> Model:
