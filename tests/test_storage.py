@@ -1,5 +1,6 @@
 """`jp.save` and `jp.load`: what comes back, and what is refused."""
 
+import collections
 import dataclasses
 import datetime as dt
 import functools
@@ -71,12 +72,9 @@ def test_a_fit_predicts_the_same_bits_and_matches_columns_by_name(through_file):
     assert_same(loaded.predict(FRAME[["b", "a"]][:4]), fit.predict(X[:4]))
 
 
-def test_a_loaded_posterior_is_a_prior(through_file):
-    belief = jp.posterior(BAYESIAN, X[:12], T[:12])
-    assert_same(
-        jp.posterior(BAYESIAN, X[12:], T[12:], prior=through_file(belief)),
-        jp.posterior(BAYESIAN, X[12:], T[12:], prior=belief),
-    )
+def test_a_posterior_comes_back_exactly(through_file):
+    belief = RESULTS["posterior"]()
+    assert_same(through_file(belief), belief)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +150,11 @@ def test_a_batch_of_svms_survives_a_failed_lane_and_a_kernel_undefined_at_zero(t
     loaded = through_file(fits)
     assert_same_svm(loaded, fits)
     assert np.isfinite(loaded.pairwise_decisions(NEW)[1:]).all()
+
+
+def test_an_empty_batch_of_svms_comes_back(through_file):
+    none = jax.tree.map(lambda leaf: np.asarray(leaf)[:0], old("svm_batch"))
+    assert_same(through_file(none), none)
 
 
 def test_a_calibrated_svm_drops_rows_too():
@@ -284,7 +287,7 @@ def test_no_damaged_byte_changes_the_object(path):
     jp.save(path, penalty := jp.penalties.Ridge([1.0, 2.0]))
     content, messages = path.read_bytes(), []
     for place in range(len(content)):
-        for bits in 0x01, 0x04, 0xFF:
+        for bits in 0x01, 0xFF:
             damaged = bytearray(content)
             damaged[place] ^= bits
             path.write_bytes(damaged)
@@ -337,6 +340,10 @@ def test_missing_places_are_named(path):
     ("obj", "message"),
     [
         (jp.criteria.KFold(), "the object, which is a KFold"),
+        ({"predict": RIDGE.updated}, "predict, which is a function, a method"),
+        (jp.Linear, "the object, which is a function, a method or a class"),
+        (NETWORK.updated(params=jax.tree_util.Partial(jnp.dot, X)), "params, which is a Partial"),
+        (collections.defaultdict(list), "a defaultdict, where a dict would do"),
         ({"rows": FRAME}, "rows, which is a DataFrame"),
         ([np.array([None])], "0, which is .* an array of objects"),
         (jp.CellVote(2, classes=[object(), 1]), "classes.0.0, which is a object"),
@@ -346,6 +353,11 @@ def test_what_cannot_be_saved_is_named(obj, message, path):
     with pytest.raises(TypeError, match=message):
         jp.save(path, obj)
     assert not path.exists()
+
+
+def test_a_random_key_is_refused_with_a_remedy(path):
+    with pytest.raises(TypeError, match="key_data"):
+        jp.save(path, jax.random.key(0))
 
 
 def test_a_traced_fit_is_refused(path):

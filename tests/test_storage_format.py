@@ -1,7 +1,9 @@
 """Files that earlier releases wrote still open, and the format cannot change unnoticed."""
 
+import inspect
 import json
 import re
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,9 @@ ADVICE = 'Users hold files of this format. See "Changing a saved class" in docs/
 ABSTRACT = {
     Model,
     Classifier,
+    jp.Fit,
     ClassifierFit,
+    Spread,
     jp.bases.Basis,
     jp.kernels.Kernel,
     jp.likelihoods.Likelihood,
@@ -51,6 +55,17 @@ def subclasses(cls):
     for subclass in cls.__subclasses__():
         yield subclass
         yield from subclasses(subclass)
+
+
+def mentioned(*annotations):
+    for annotation in annotations:
+        yield annotation
+        yield from mentioned(*typing.get_args(annotation))
+
+
+def is_our_record(cls):
+    ours = inspect.isclass(cls) and cls.__module__.startswith("jaxprml.")
+    return ours and not cls.__name__.startswith("_") and field_names(cls) is not None
 
 
 @each_file("format*/*.npz")
@@ -89,13 +104,11 @@ def test_the_files_cover_every_example_class_and_kind_of_value():
     assert {node.get("type") for node in found} >= set(KINDS)
 
 
-def test_every_model_part_and_fit_has_a_name():
-    ours = {
-        cls
-        for root in (Module, jp.Fit, Spread)
-        for cls in subclasses(root)
-        if cls.__module__.startswith("jaxprml.") and not cls.__name__.startswith("_")
-    }
+def test_every_model_part_and_result_has_a_name_and_so_has_all_that_they_hold():
+    exported = [getattr(jp, name) for name in jp.__all__]
+    held = mentioned(*(typing.get_type_hints(c)[name] for c in NAMES for name in field_names(c)))
+    roots = [cls for cls in (*subclasses(Module), *exported, *held) if is_our_record(cls)]
+    ours = {cls for root in roots for cls in (root, *subclasses(root)) if is_our_record(cls)}
     assert ours - ABSTRACT - set(NAMES) == set(), ADVICE
 
 

@@ -33,12 +33,12 @@ class Writer:
         self.needs_x64 = False
         self._custom: dict[str, Any] = {}
 
-    def node(self, value: Any, path: Path = ()) -> Any:
-        """The tree for `value`."""
+    def node(self, value: Any, path: Path = (), in_record: bool = False) -> Any:
+        """The tree for `value`. Only a record, such as a basis, may refer to a function."""
         cls = type(value)
 
         def below(child: Any, *keys: Any) -> Any:
-            return self.node(child, path + keys)
+            return self.node(child, path + keys, in_record)
 
         if value is None or cls in (bool, int, str) or (cls is float and math.isfinite(value)):
             return value
@@ -51,11 +51,14 @@ class Writer:
         if isinstance(value, enum.Enum):
             return {"type": "enum", "custom": self._refer(cls, path), "value": below(value.value)}
         if isinstance(value, Mapping):
+            _require_rebuildable(value, path)
             items = [[below(key), below(item, key)] for key, item in value.items()]
             custom = {} if cls is dict else {"custom": self._refer(cls, path)}
             return {"type": "dict", **custom, "items": items}
         names = field_names(cls)
-        if callable(value) and (names is None or jax.tree_util.all_leaves([value])):
+        if _is_function(value):
+            if not in_record:
+                raise _unsavable("a function, a method or a class", path)
             return {"type": "function", "custom": self._refer(value, path)}
         if names is None or (cls not in NAMES and package_of(cls) == "jaxprml"):
             raise _unsavable(f"a {cls.__name__}", path)
@@ -71,7 +74,7 @@ class Writer:
         fields = {
             name: self._array(value, (*path, name), kept[name])
             if name in kept
-            else self.node(value, (*path, name))
+            else self.node(value, (*path, name), in_record=True)
             for name, value in values.items()
         }
         return {"type": "record", **head, "fields": fields}
@@ -82,6 +85,8 @@ class Writer:
                 f"{_place(path)} is traced, so it has no value to save. Return it from jit, vmap "
                 "or grad, and save it outside."
             )
+        if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            raise _unsavable("a random key, where jax.random.key_data(key) would do", path)
         if value.dtype.hasobject or np.ma.isMaskedArray(value):
             raise _unsavable("a masked array or an array of objects", path)
         array = np.asarray(value)
@@ -113,12 +118,28 @@ class Writer:
         return name
 
 
+def _is_function(value: Any) -> bool:
+    """Whether `value` is code alone. A callable pytree holds numbers, which a name would lose."""
+    if not callable(value):
+        return False
+    is_record = field_names(type(value)) is not None
+    return jax.tree_util.all_leaves([value]) or not (is_record or jax.tree.leaves(value))
+
+
+def _require_rebuildable(mapping: Any, path: Path) -> None:
+    """Refuse now what `load` could not put together."""
+    try:
+        type(mapping)(dict(mapping))
+    except TypeError as error:
+        raise _unsavable(f"a {type(mapping).__name__}, where a dict would do", path) from error
+
+
 def _rows_in_use(fit: SVMFit) -> dict[str, np.ndarray]:
     """The (*batch, N) masks of the `rows` and the `labels` that predictions depend on."""
-    shape = (*fit.labels.shape, -1)
-    support = (np.asarray(fit.dual_coef) != 0).reshape(shape).any(axis=-1)
+    others = tuple(range(fit.labels.ndim, fit.dual_coef.ndim))
+    support = np.any(np.asarray(fit.dual_coef) != 0, axis=others)
     # A row of weight 0 with slack takes a place in its class's sum, and so affects the rounding.
-    has_slack = (np.asarray(fit.slack) > 0).reshape(shape).any(axis=-1)
+    has_slack = np.any(np.asarray(fit.slack) > 0, axis=others)
     return {"rows": support, "labels": support | has_slack}
 
 
