@@ -31,7 +31,6 @@ from storage_examples import (
     Cauchy,
     Cosine,
     Layer,
-    T,
     X,
     network,
 )
