@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import epsilon, ratio
-from jaxprml.labels import Classes
+from jaxprml.labels import Classes, is_missing
+from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced
 from jaxprml.status import ENABLE_X64
 
@@ -20,6 +21,8 @@ type Names = tuple[Hashable, ...] | None
 
 # A float32 column must spread over this many steps of its rounding, unless it is constant.
 _FEWEST_STEPS = 32
+
+ENCODE = "Encode it, or leave it out. In x, Columns({column: OneHot()}) of jp.bases encodes it."
 
 
 class Data(Record):
@@ -54,8 +57,11 @@ class Data(Record):
         total = jnp.sum(weights)
         return jnp.isfinite(self.t).all() & (weights >= 0).all() & (total > 0) & (total < jnp.inf)
 
-    def is_resolved(self) -> Bool[Array, ""]:
-        """False if float32 has left a column of x few distinct values, or no room for squares."""
+    def is_resolved(self, coded: Collection[int] = ()) -> Bool[Array, ""]:
+        """False if float32 has left a column of x few distinct values, or no room for squares.
+
+        The `coded` columns hold levels, which need only differ.
+        """
         if self.x.dtype != jnp.float32:
             return jnp.asarray(True)
         weights, x = jax.lax.stop_gradient((self.frequencies, self.x))
@@ -64,7 +70,8 @@ class Data(Record):
         size = jnp.abs(reference[0]) + share @ jnp.abs(x - reference)
         variance = share @ ratio(x - reference - mean[None], size[None]) ** 2
         coarse = (variance > 0) & (variance < (_FEWEST_STEPS * epsilon(x)) ** 2)
-        return ~jnp.any(coarse | _out_of_range(size, jnp.float32))
+        measured = ~np.isin(np.arange(len(size)), list(coded))
+        return ~jnp.any(measured & (coarse | _out_of_range(size, jnp.float32)))
 
 
 class Table(NamedTuple):
@@ -73,6 +80,8 @@ class Table(NamedTuple):
     argument: str
     values: Any
     names: Names = None
+    #: The levels of each column that holds their codes.
+    levels: Mapping[int, Classes] = {}
 
     def describe(self, column: int) -> str:
         """How an error message refers to a column."""
@@ -83,14 +92,29 @@ class Table(NamedTuple):
 
 def read_table(argument: str, value: Any, columns: Names = None) -> Table:
     """`value` as numbers. Of a frame, take `columns` by name if they are given."""
-    if isinstance(value, jax.Array | np.ndarray) and not np.ma.isMaskedArray(value):
-        return _numeric(
-            Table(argument, value if isinstance(value, jax.Array) else np.asarray(value))
-        )
+    if isinstance(value, Table):
+        return value
+    found = unwrap(argument, value)
+    if isinstance(found, nw.Series):
+        return Table(argument, series_values(argument, found))
+    if isinstance(found, nw.DataFrame):
+        named = frame_columns(argument, found, columns)
+        series = [series_values(f"{argument} column {name!r}", s) for name, s in named.items()]
+        dtype = np.result_type(float_dtype(*series), *series)
+        return Table(argument, np.stack(series, dtype=dtype).T, tuple(named))
+    if np.ma.isMaskedArray(found):
+        found = found.astype(float).filled(np.nan)
+    return numeric(Table(argument, found))
+
+
+def unwrap(argument: str, value: Any) -> Any:
+    """`value` as a narwhals frame or series, or else as an array of any dtype."""
+    if isinstance(value, jax.Array) or np.ma.isMaskedArray(value):
+        return value
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise TypeError(f"{argument} is a sparse matrix. Pass a dense array, e.g. by .toarray().")
-    if np.ma.isMaskedArray(value):
-        return _numeric(Table(argument, value.astype(float).filled(np.nan)))
     if isinstance(value, Mapping):
         raise TypeError(f"{argument} is a mapping. Make a pandas or polars frame of it first.")
     try:
@@ -99,15 +123,12 @@ def read_table(argument: str, value: Any, columns: Names = None) -> Table:
         raise ValueError(f"{argument} repeats a column name. Give each its own.") from error
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy frame. Call .collect() on it first.")
-    if isinstance(wrapped, nw.Series):
-        return Table(argument, _series_values(argument, wrapped))
-    if isinstance(wrapped, nw.DataFrame):
-        return _read_frame(argument, wrapped, columns)
+    if isinstance(wrapped, nw.Series | nw.DataFrame):
+        return wrapped
     try:
-        array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+        return jnp.asarray(value) if is_traced(value) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"The rows of {argument} must all have the same length.") from error
-    return _numeric(Table(argument, array))
 
 
 def refuse_keyed(argument: str, value: Any) -> None:
@@ -140,44 +161,48 @@ def _labels(value: Any, axis: int) -> list[Any] | None:
     return None if labels is None else np.asarray(labels, object).tolist()
 
 
-def _read_frame(argument: str, frame: nw.DataFrame[Any], columns: Names) -> Table:
-    names = tuple(frame.columns) if columns is None else columns
+def frame_columns(argument: str, frame: nw.DataFrame[Any], columns: Names) -> dict[Any, Any]:
+    """The series with these names, or all of them."""
+    names = frame.columns if columns is None else columns
     if missing := set(names) - set(frame.columns):
         raise ValueError(
-            f"{argument} lacks the columns {sorted(missing, key=str)}, which the fit was given. "
-            "Frame columns are matched by name."
+            f"{argument} lacks the columns {listed(sorted(missing, key=str))}, which the fit was "
+            "given. Frame columns are matched by name."
         )
-    series = [
-        _series_values(f"{argument} column {name!r}", frame.get_column(name))  # type: ignore[arg-type]
-        for name in names
-    ]
-    if not series:
+    if not names:
         raise ValueError(f"{argument} has no columns.")
-    dtype = float_dtype(*series)
-    return Table(argument, np.stack(series).astype(np.result_type(dtype, *series)).T, names)
+    return {name: frame.get_column(name) for name in names}  # type: ignore[arg-type]
 
 
-def _series_values(label: str, series: nw.Series[Any]) -> Any:
+def series_values(label: str, series: nw.Series[Any]) -> Any:
+    """A series of numbers as an array, with NaN for what is missing."""
     dtype = series.dtype
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object)):
-        raise TypeError(f"{label} holds {dtype} values, not numbers. Encode it, or leave it out.")
+        raise TypeError(f"{label} holds {dtype} values, not numbers. {ENCODE}")
     if dtype != nw.Object and not dtype.is_float():
         series = series.cast(nw.Float64) if series.null_count() else series
-    return _numeric(Table(label, series.to_numpy())).values
+    return numeric(Table(label, series.to_numpy())).values
 
 
-def _numeric(table: Table) -> Table:
+def numeric(table: Table) -> Table:
+    """`table`, refused unless it holds real numbers."""
     values = table.values
     if values.dtype.kind in "biu" or jnp.issubdtype(values.dtype, jnp.floating):
         return table
     if values.dtype != object:
         kind = "text" if values.dtype.kind in "UST" else f"{values.dtype} values"
-        raise TypeError(f"{table.argument} holds {kind}, not real numbers. Encode it as numbers.")
+        remedy = ENCODE if table.argument == "x" else "Encode it as numbers."
+        raise TypeError(f"{table.argument} holds {kind}, not real numbers. {remedy}")
+    if set(map(type, values.flat)) <= {bool, int, float}:
+        return table._replace(values=values.astype(float))
+    numbers = np.empty(values.shape)
     for index, item in np.ndenumerate(values):
-        if isinstance(item, str | bytes) or not (item is None or hasattr(item, "__float__")):
-            place = table.describe(index[-1]) if index else table.argument
-            raise TypeError(f"{place} holds {item!r}, not a number. Encode it, or leave it out.")
-    return table._replace(values=values.astype(float))
+        is_number = hasattr(item, "__float__") and not isinstance(item, str | bytes)
+        if not (is_number or (np.ndim(item) == 0 and is_missing(item))):
+            place = table.describe(index[-1]) if values.ndim == 2 else table.argument
+            raise TypeError(f"{place} holds {item!r}, not a number. {ENCODE}")
+        numbers[index] = item if is_number else np.nan
+    return table._replace(values=numbers)
 
 
 def float_dtype(*arrays: Any) -> np.dtype[Any]:
@@ -195,6 +220,8 @@ class Inputs(NamedTuple):
     weights: Table | None
     #: If t held labels, `data.t` holds their indices in these.
     classes: Classes | None = None
+    #: The model that they were read for, which says how to read more.
+    model: Any = None
 
     def raise_if_invalid(self) -> None:
         """Name the first bad value. Only called after a failure: it costs a pass over the rows."""
@@ -218,14 +245,13 @@ def read_data(
     t: Any,
     weights: Any = None,
     *,
-    columns: Names = None,
     target_columns: Names = None,
     classes: Classes | None = None,
     dtype: Any = None,
     prefix: str = "",
 ) -> Inputs:
     """Check shapes and types, and put x, t and weights on the device in one dtype."""
-    x = _as_matrix(read_table(f"{prefix}x", x, columns))
+    x = as_matrix(read_table(f"{prefix}x", x))
     t = t if classes is None else classes.indices_of(f"{prefix}t", t)
     t = read_table(f"{prefix}t", t, target_columns)
     rows = len(x.values)
@@ -256,12 +282,8 @@ def read_data(
 
 def read_new_rows(x: Any, columns: Names = None, num_inputs: int = 0, dtype: Any = None) -> Any:
     """Rows to evaluate as an (N, D) array, matched to the columns that a fit was given, if any."""
-    table = _as_matrix(read_table("x", x, columns))
-    if num_inputs and table.values.shape[1] != num_inputs:
-        raise ValueError(
-            f"x must have shape (N, {num_inputs}), like the training rows, but it has "
-            f"{table.values.shape[1]} column(s). Write a single row as x[None, :]."
-        )
+    table = as_matrix(read_table("x", x, columns))
+    require_width("x", table.values.shape[1], num_inputs)
     raise_unless_finite(table)
     if dtype is None:
         dtype = float_dtype(table.values)
@@ -269,7 +291,17 @@ def read_new_rows(x: Any, columns: Names = None, num_inputs: int = 0, dtype: Any
     return to_device(table.values, dtype)
 
 
-def _as_matrix(table: Table) -> Table:
+def require_width(argument: str, found: int, expected: int) -> None:
+    """Refuse rows with another number of columns than `expected`, unless that is 0."""
+    if expected and found != expected:
+        raise ValueError(
+            f"{argument} must have shape (N, {expected}), like the training rows, but it has "
+            f"{found} column(s). Write a single row as x[None, :]."
+        )
+
+
+def as_matrix(table: Table) -> Table:
+    """`table` with (N, D) values."""
     shape = table.values.shape
     if len(shape) not in (1, 2) or 0 in shape[1:]:
         raise ValueError(f"x must have shape (N,) or (N, D) with D >= 1, but it has shape {shape}.")
@@ -315,6 +347,7 @@ def _refuse_what_dtype_loses(table: Table, dtype: Any, present: Any) -> None:
     suspect = _out_of_range(size, dtype)
     if dtype == np.float32 and values.dtype != dtype:
         suspect |= size * 0.99 <= np.maximum(low, -high)
+    suspect[list(table.levels)] = False
     remedy = f" For float64, pass float64 data after {ENABLE_X64}." if dtype == np.float32 else ""
     for j in np.flatnonzero(suspect & np.isfinite(size)).tolist():
         column = values[rows, j].astype(float)

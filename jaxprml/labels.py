@@ -28,8 +28,8 @@ class Classes(tuple[Any, ...]):
         """The checked form of a `classes=` argument."""
         if is_traced(labels) or isinstance(labels, str) or np.ndim(labels) != 1:
             raise TypeError(f"classes must be a concrete sequence of labels, not {labels!r}.")
-        classes = cls(map(_plain, np.asarray(labels) if hasattr(labels, "dtype") else labels))
-        if any(map(_is_missing, classes)) or len(set(classes)) < max(2, len(classes)):
+        classes = cls(map(plain, np.asarray(labels) if hasattr(labels, "dtype") else labels))
+        if any(map(is_missing, classes)) or len(set(classes)) < max(2, len(classes)):
             raise ValueError(f"classes must hold two or more labels, each once, not {classes}.")
         classes.column = column
         return classes
@@ -51,16 +51,16 @@ class Classes(tuple[Any, ...]):
         """The labels as a (K,) array."""
         if any({type(label) for label in self} <= kinds for kinds in _NATIVE):
             array = np.array(self)
-            if all(_plain(held) == label for held, label in zip(array, self, strict=True)):
+            if all(plain(held) == label for held, label in zip(array, self, strict=True)):
                 return array
         return np.array(self, object)
 
     @property
     def are_numbers(self) -> bool:
         """Whether a JAX array can hold the labels."""
-        return self._held_in(jax.dtypes.canonicalize_dtype(self.array.dtype)) is not None
+        return self.held_in(jax.dtypes.canonicalize_dtype(self.array.dtype)) is not None
 
-    def _held_in(self, dtype: Any) -> np.ndarray | None:
+    def held_in(self, dtype: Any) -> np.ndarray | None:
         """The labels in `dtype`, if they stay apart and only fractions are rounded."""
         if (array := self.array).dtype.kind not in "biuf":
             return None
@@ -71,7 +71,7 @@ class Classes(tuple[Any, ...]):
 
     def _rounded_like(self, labels: Any) -> np.ndarray | None:
         """The labels as a narrow float holds them, since float32(0.1) stands for 0.1."""
-        return self._held_in(labels.dtype) if jnp.issubdtype(labels.dtype, jnp.floating) else None
+        return self.held_in(labels.dtype) if jnp.issubdtype(labels.dtype, jnp.floating) else None
 
     def labels_at(self, index: Any) -> Any:
         """The label of each index. A traced index of -1, from a failed fit, gives no class."""
@@ -94,7 +94,7 @@ class Classes(tuple[Any, ...]):
 
     def indices_of(self, argument: str, t: Any) -> Any:
         """The index of each label as a float. It is NaN if missing, or if traced and unknown."""
-        labels = _read(argument, t)[0]
+        labels = read_labels(argument, t)[0]
         rounded = self._rounded_like(labels) if labels.dtype.kind not in "OUSTmM" else None
         if is_traced(labels):
             if not self.are_numbers:
@@ -107,15 +107,15 @@ class Classes(tuple[Any, ...]):
                     labels[:, None] == jnp.asarray(self.array if rounded is None else rounded)[None]
                 )
             return jnp.where(match.any(axis=-1), jnp.argmax(match, axis=-1).astype(float), jnp.nan)
-        distinct, inverse = _distinct(labels)
+        found, inverse = distinct(labels)
         known = {c: k for k, c in enumerate(self if rounded is None else rounded.tolist())}
-        for label in distinct:
-            if not _is_missing(label) and label not in known:
+        for label in found:
+            if not is_missing(label) and label not in known:
                 raise ValueError(
                     f"{argument} holds the label {label!r}, which is not among the classes "
                     f"{self}. List every label in classes=."
                 )
-        return np.array([np.nan if _is_missing(c) else known[c] for c in distinct], float)[inverse]
+        return np.array([np.nan if is_missing(c) else known[c] for c in found], float)[inverse]
 
 
 def find_classes(t: Any, given: Classes | None, binary: bool = False) -> Classes:
@@ -123,10 +123,10 @@ def find_classes(t: Any, given: Classes | None, binary: bool = False) -> Classes
 
     A `binary` model assumes 0 and 1 where the labels cannot be read, or show only one of those.
     """
-    labels, column = _read("t", t)
+    labels, column = read_labels("t", t)
     if given is not None:
         return Classes.of(given, column)
-    found = [] if is_traced(labels) else [c for c in _distinct(labels)[0] if not _is_missing(c)]
+    found = [] if is_traced(labels) else [c for c in distinct(labels)[0] if not is_missing(c)]
     if binary and len(found) < 2 and set(found) <= {0, 1}:
         numbers = labels.dtype.kind in "biuf"
         return Classes.of(np.array([0, 1], labels.dtype if numbers else int), column)
@@ -150,11 +150,11 @@ def find_classes(t: Any, given: Classes | None, binary: bool = False) -> Classes
         ) from error
 
 
-def _read(argument: str, t: Any) -> tuple[Any, bool]:
+def read_labels(argument: str, t: Any) -> tuple[Any, bool]:
     """The labels as an (N,) array, and whether they came as a column."""
     wrapped = nw.from_native(t, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
-        return _read(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
+        return read_labels(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
     labels: Any
     if isinstance(wrapped, nw.Series):
         labels = wrapped.to_numpy()
@@ -176,22 +176,23 @@ def _read(argument: str, t: Any) -> tuple[Any, bool]:
     return labels.reshape(-1), labels.ndim == 2
 
 
-def _distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """The different labels, and which of them each row holds."""
     if labels.dtype != object:
-        distinct, inverse = np.unique(labels, return_inverse=True)
-        return list(distinct) if labels.dtype.kind in "mM" else distinct.tolist(), inverse
+        found, inverse = np.unique(labels, return_inverse=True)
+        return list(found) if labels.dtype.kind in "mM" else found.tolist(), inverse
     seen: dict[Any, int] = {}
     inverse = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()], int)
-    return list(map(_plain, seen)), inverse
+    return list(map(plain, seen)), inverse
 
 
-def _plain(label: Any) -> Any:
+def plain(label: Any) -> Any:
     """A Python value for a NumPy or JAX scalar. Times stay, since they could turn into integers."""
     is_scalar = isinstance(label, np.generic | np.ndarray | jax.Array)
     return label.item() if is_scalar and label.dtype.kind not in "mM" else label
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
+    """Whether `label` is one of the ways to write no value."""
     differs = label != label  # NaN and NaT differ from themselves, and pandas' NA answers NA.
     return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)

@@ -118,6 +118,18 @@ class Module(Record):
                 object.__setattr__(self, field.name, _as_parameter(name, value, domain))
 
 
+class Container(Record):
+    """A record whose paths go by its own keys, and not by its fields."""
+
+    def entries(self) -> dict[str, Any]:
+        """What lies at each key."""
+        raise NotImplementedError
+
+    def with_entries(self, values: list[Any]) -> Self:
+        """A checked copy with new values, in the order of `entries`."""
+        raise NotImplementedError
+
+
 def _as_parameter(name: str, value: Any, domain: Domain | None) -> Any:
     if is_traced(value):
         value = jnp.asarray(value)
@@ -140,13 +152,16 @@ def _brief(value: Any) -> str:
 def walk(node: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
     """Everything under `node`, as (path, value, the metadata of its field)."""
     for key, child in _children(node).items():
-        metadata = node.__dataclass_fields__[key].metadata if isinstance(node, Record) else {}
+        is_field = isinstance(node, Record) and not isinstance(node, Container)
+        metadata = node.__dataclass_fields__[key].metadata if is_field else {}
         yield prefix + key, child, metadata
         if not metadata.get("static"):
             yield from walk(child, f"{prefix}{key}.")
 
 
 def _children(node: Any) -> dict[str, Any]:
+    if isinstance(node, Container):
+        return node.entries()
     if isinstance(node, Record):
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     if isinstance(node, Mapping):
@@ -160,8 +175,13 @@ def lookup(model: Any, path: str) -> tuple[Any, Mapping[str, Any]]:
     """The value at `path` and the metadata of its field."""
     found = {name: (value, metadata) for name, value, metadata in walk(model)}
     if path not in found:
-        raise ValueError(f"{path!r} is not a path of this model. Its paths: {', '.join(found)}.")
+        raise _no_such_path(model, path)
     return found[path]
+
+
+def _no_such_path(model: Any, path: str) -> ValueError:
+    paths = ", ".join(name for name, _, _ in walk(model))
+    return ValueError(f"{path!r} is not a path of this model. Its paths: {paths}.")
 
 
 def in_domain(model: Any) -> jax.Array:
@@ -178,7 +198,7 @@ def replace[T](model: T, changes: Mapping[str, Any]) -> T:
     """A copy of `model` with the value at each path changed, and checked as in a constructor.
 
     A path joins field names with dots. Tuples are indexed by position and dictionaries by key,
-    as in `"basis.1.width"`.
+    as in `"basis.1.width"`, and a `Columns` by column, as in `"basis.age.count"`.
 
     >>> model = jp.Linear(penalty=jp.penalties.Lasso(1.0))
     >>> jp.replace(model, {"penalty.lam": 0.5}).penalty.lam
@@ -196,15 +216,18 @@ def _replaced(node: Any, changes: Mapping[str, Any], root: Any, prefix: str) -> 
     children = _children(node)
     below: dict[str, dict[str, Any]] = {}
     for path, value in changes.items():
-        key, _, rest = str(path).partition(".")
-        if key not in children:
-            lookup(root, f"{prefix}{path}")
-        if rest:
+        # The longest key that fits, since the name of a column may hold dots.
+        key = max((k for k in children if f"{path}.".startswith(f"{k}.")), key=len, default=None)
+        if key is None:
+            raise _no_such_path(root, f"{prefix}{path}")
+        if rest := str(path)[len(key) + 1 :]:
             below.setdefault(key, {})[rest] = value
         else:
             children[key] = value
     for key, deeper in below.items():
         children[key] = _replaced(children[key], deeper, root, f"{prefix}{key}.")
+    if isinstance(node, Container):
+        return node.with_entries(list(children.values()))
     if isinstance(node, Record) or hasattr(node, "_fields"):
         return type(node)(**children)
     if isinstance(node, Mapping):

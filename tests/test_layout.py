@@ -21,7 +21,17 @@ RUNGS = [
     {"solvers"},
     {"bases", "likelihoods", "penalties", "kernels"},
     {"decision", "information", "distributions"},
-    {"inputs", "labels", "probabilities", "student", "status", "pytree", "arrays"},
+    {
+        "inputs",
+        "labels",
+        "levels",
+        "printing",
+        "probabilities",
+        "student",
+        "status",
+        "pytree",
+        "arrays",
+    },
 ]
 STAND_ALONE = {"oracles", "datasets"}
 TOP_LEVEL = "__init__"

@@ -1,15 +1,21 @@
 """What a basis is."""
 
 import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml.inputs import read_new_rows
+from jaxprml.inputs import Names, read_new_rows
+from jaxprml.labels import Classes
+from jaxprml.levels import Source, Uses
 from jaxprml.pytree import Module
+
+#: Gives the levels that an input holds, from its position.
+type Finder = Callable[[int], Classes]
 
 
 class Basis(Module):
@@ -27,6 +33,9 @@ class Basis(Module):
     >>> print(Waves(2.0)([0]))
     [[0. 1.]]
     """
+
+    #: Whether it needs the names or the levels of its inputs, which `with_inputs` gives it.
+    reads_columns: ClassVar[bool] = False
 
     def features(self, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
         """The design matrix of a placed basis. Row n may depend on `x[n]` alone."""
@@ -52,12 +61,37 @@ class Basis(Module):
     @property
     def is_placed(self) -> bool:
         """Whether no field is left to place, so that the training rows change no feature."""
-        return not _unplaced_fields(self)
+        return not self.unplaced()
+
+    def unplaced(self) -> list[str]:
+        """The fields that are left to place."""
+        if type(self).place is Basis.place:
+            return []  # Nothing would fill a None, so it is a value like any other.
+        dynamic = [f.name for f in dataclasses.fields(self) if not f.metadata.get("static")]
+        return [name for name in dynamic if _is_unplaced(getattr(self, name))]
+
+    @property
+    def input_names(self) -> Names:
+        """The columns that it takes from a frame, if it has settled them."""
+        return None
+
+    def with_inputs(self, count: int, names: Names, find: Finder | None) -> Self:
+        """A copy that knows its inputs. `find` is `None` if they are computed, and not read."""
+        return self
+
+    def uses(self, num_inputs: int) -> Uses:
+        """How it takes each input."""
+        return [(d, None) for d in range(num_inputs)]
 
     def __call__(self, x: Any) -> Float[Array, "N M"]:
         """The design matrix at `x`, an array, list or frame of shape (N,) or (N, D)."""
         require_placed(self)
-        return design(self, jnp.asarray(read_new_rows(x)))
+        if not self.reads_columns:
+            return design(self, jnp.asarray(read_new_rows(x)))
+        source = Source.of("x", x, self.input_names)
+        named = self.with_inputs(len(source.columns), source.names, None)
+        table = source.coded(named.uses(len(source.columns)))
+        return design(named, jnp.asarray(read_new_rows(table)))
 
 
 def design(basis: Basis, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
@@ -85,22 +119,13 @@ def as_design(basis: Basis, result: Any, x: Float[Array, "N D"]) -> Float[Array,
 
 def require_placed(basis: Basis) -> None:
     """Refuse a basis that still has fields to place."""
-    if fields := _unplaced_fields(basis):
+    if fields := basis.unplaced():
         raise ValueError(
             f"{type(basis).__name__} is not placed: it lacks {' and '.join(fields)}. Give every "
             "field a value, call place(x, weights), or use fit.features(x) of a fitted model."
         )
 
 
-def _unplaced_fields(basis: Basis) -> list[str]:
-    if type(basis).place is Basis.place:
-        return []  # Nothing would fill a None, so it is a value like any other.
-
-    def is_unplaced(value: Any) -> bool:
-        parts = jax.tree.leaves(value, is_leaf=lambda v: v is None or isinstance(v, Basis))
-        return any(
-            part is None or (isinstance(part, Basis) and not part.is_placed) for part in parts
-        )
-
-    dynamic = [f.name for f in dataclasses.fields(basis) if not f.metadata.get("static")]
-    return [name for name in dynamic if is_unplaced(getattr(basis, name))]
+def _is_unplaced(value: Any) -> bool:
+    parts = jax.tree.leaves(value, is_leaf=lambda v: v is None or isinstance(v, Basis))
+    return any(part is None or (isinstance(part, Basis) and not part.is_placed) for part in parts)

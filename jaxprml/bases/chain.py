@@ -1,8 +1,13 @@
 """A model's `basis`: nothing, one basis, or a tuple of them applied left to right."""
 
+from typing import Any
+
 from jaxtyping import Array, Float
 
-from jaxprml.bases.base import Basis, design
+from jaxprml.bases.base import Basis, Finder, design
+from jaxprml.inputs import Names, Table, read_table
+from jaxprml.labels import Classes
+from jaxprml.levels import Source, Uses
 
 type BasisLike = Basis | tuple[Basis, ...] | None
 
@@ -19,6 +24,17 @@ def stages(basis: BasisLike) -> tuple[Basis, ...]:
                 + _remedy(stage)
             )
     return chain
+
+
+def as_chain(basis: BasisLike) -> BasisLike:
+    """`basis`, checked, with a tuple in place of a list."""
+    return _shaped_like(basis, list(stages(basis)))
+
+
+def _shaped_like(basis: BasisLike, chain: list[Basis]) -> BasisLike:
+    if basis is None:
+        return None
+    return chain[0] if isinstance(basis, Basis) else tuple(chain)
 
 
 def _remedy(stage: object) -> str:
@@ -45,9 +61,7 @@ def place_chain(basis: BasisLike, x: Float[Array, "N D"], weights: Float[Array, 
                 f"{type(stage).__name__}.place returned {chain[i]!r}. It must return the placed "
                 "basis, as self.updated(field=value) does."
             )
-    if basis is None:
-        return None
-    return chain[0] if isinstance(basis, Basis) else type(basis)(chain)
+    return _shaped_like(basis, chain)
 
 
 def chain_features(basis: BasisLike, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
@@ -69,3 +83,46 @@ def chain_names(basis: BasisLike, inputs: tuple[str, ...]) -> tuple[str, ...]:
     for stage in stages(basis):
         inputs = stage.names(tuple(inputs))
     return tuple(inputs)
+
+
+def input_labels(names: Names, count: int) -> tuple[str, ...]:
+    """What the names of features call the inputs."""
+    return tuple(map(str, names or [f"x{d}" for d in range(count)]))
+
+
+def reads_columns(basis: BasisLike) -> bool:
+    """Whether some stage needs the names or the levels of its inputs."""
+    return any(stage.reads_columns for stage in stages(basis))
+
+
+def chain_with_inputs(basis: BasisLike, count: int, names: Names, find: Finder | None) -> BasisLike:
+    """`basis` with each stage told of its inputs. A later one's are the features before it."""
+    chain = list(stages(basis))
+    for i, stage in enumerate(chain):
+        if i == 0:
+            chain[i] = stage.with_inputs(count, names, find)
+        elif stage.reads_columns:
+            features = chain_names(tuple(chain[:i]), input_labels(names, count))
+            chain[i] = stage.with_inputs(len(features), features, None)
+    return _shaped_like(basis, chain)
+
+
+def chain_uses(basis: BasisLike, num_inputs: int) -> Uses:
+    """How `basis` takes each input."""
+    return (*stages(basis), Basis())[0].uses(num_inputs)
+
+
+def chain_levels(basis: BasisLike, num_inputs: int) -> dict[int, Classes]:
+    """The levels of each input that holds their codes."""
+    return {d: levels for d, levels in chain_uses(basis, num_inputs) if levels is not None}
+
+
+def read_for(basis: BasisLike, argument: str, x: Any, columns: Names, present: Any = True) -> Table:
+    """x as the numbers that `basis` takes. Of a frame, take `columns` by name if they are given.
+
+    Levels are checked in the rows that are `present`, as in `Source`.
+    """
+    if isinstance(x, Table) or not (basis and (first := stages(basis)[0]).reads_columns):
+        return read_table(argument, x, columns)
+    source = Source.of(argument, x, columns or first.input_names, present)
+    return source.coded(first.uses(len(source.columns)))

@@ -20,6 +20,7 @@ from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.densities import read_parameters
 from jaxprml.models.evidence import IMPROPER, Joint
 from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
+from jaxprml.models.reading import Schema
 from jaxprml.models.summary import Summary
 from jaxprml.pytree import static
 from jaxprml.solvers.quadratic import Quadratic
@@ -45,6 +46,13 @@ class Posterior(LinearFit):
     spread: Spread
     shared: bool = static()
     target_names: Names = static(default=None, kw_only=True)
+
+    @property
+    def schema(self) -> Schema:
+        """What rows must be like to be added to this posterior."""
+        shape = () if self.placed_model.classes else self.intercept.shape[self.status.ndim :]
+        names = self.input_names, self.target_names
+        return Schema(*names, self.num_inputs, shape, self.objective.dtype)
 
     @property
     def dof(self) -> Float[Array, "*batch K"] | None:

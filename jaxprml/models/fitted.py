@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, fill_holes, map_in_chunks, map_leaves
+from jaxprml.bases import read_for
 from jaxprml.inputs import Names, read_new_rows
 from jaxprml.pytree import Record, is_traced, static
 from jaxprml.status import Status, nan_unless
@@ -47,6 +48,13 @@ class Fit(Record):
         """The prediction for each row of x, shaped like t."""
         raise NotImplementedError
 
+    def encode(self, x: Any) -> Float[Array, "N D"]:
+        """x as an array that every method takes in its place, and that `jit` and `grad` take too.
+
+        Its columns are in the order of the training rows. Text is its position among the levels.
+        """
+        return jnp.asarray(self._read(x))
+
     def nan_if_failed(self, strict: Any = True) -> Self:
         """This fit, with NaN values and derivatives if it failed."""
         numbers = nan_unless(self.ok | jnp.logical_not(strict), self.updated(placed_model=None))
@@ -76,13 +84,17 @@ class Fit(Record):
         """Roughly how many numbers a prediction holds for each row."""
         return self.num_inputs
 
+    def _read(self, x: Any) -> Any:
+        table = read_for(getattr(self.placed_model, "basis", None), "x", x, self.input_names)
+        return read_new_rows(table, None, self.num_inputs, self.objective.dtype)
+
     def _map(self, method: Callable[..., Any], *args: Any) -> Any:
         """`method(fit, *args)` for each fit of the batch."""
         return _map_over_batch(self.updated(input_names=None), args, method=method)
 
     def _apply(self, method: Callable[[Any, Array], Any], x: Any) -> Any:
         """`_map` on new rows x, which it reads. Large batches run in chunks."""
-        x = read_new_rows(x, self.input_names, self.num_inputs, self.objective.dtype)
+        x = self._read(x)
         fit, rank = self.updated(input_names=None), self.status.ndim
         if not rank:
             return self._map(method, x)

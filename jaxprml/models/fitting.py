@@ -11,6 +11,7 @@ from jaxprml.arrays import compiled, map_leaves, under_jit
 from jaxprml.inputs import Data, Inputs, read_data
 from jaxprml.models.base import Model, classes_of
 from jaxprml.models.fitted import Fit
+from jaxprml.models.reading import settled
 from jaxprml.pytree import is_traced, walk
 from jaxprml.solvers.problem import Limits, read_limits
 from jaxprml.status import FitError, Status
@@ -90,8 +91,8 @@ def require_model(model: Any) -> None:
 def read_call[M: Model](model: M, x: Any, t: Any, weights: Any) -> tuple[M, Inputs]:
     """The model and the data of a call, in one dtype."""
     require_model(model)
-    model = model.with_classes(t)
-    inputs = read_data(x, t, weights, classes=classes_of(model))
+    model, table = settled(model, x, t, weights)
+    inputs = read_data(table, t, weights, classes=classes_of(model))._replace(model=model)
     return in_dtype(model, inputs.data.x.dtype), inputs
 
 

@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxprml.arrays import epsilon, finite_where_absent, ratio
-from jaxprml.bases import BasisLike, chain_features, chain_size, place_chain, stages
+from jaxprml.bases import BasisLike, as_chain, chain_features, chain_levels, chain_size, place_chain
 from jaxprml.inputs import Data, refuse_keyed
 from jaxprml.models.base import Classifier
 from jaxprml.models.class_moments import ClassMoments
@@ -50,9 +50,7 @@ class GaussianClassifier(Classifier):
 
     def __post_init__(self) -> None:
         refuse_keyed("priors", self.priors)
-        chain = stages(self.basis)
-        if isinstance(self.basis, list):
-            object.__setattr__(self, "basis", chain)
+        object.__setattr__(self, "basis", as_chain(self.basis))
         super().__post_init__()
         if self.covariance not in ("shared", "full", "diagonal"):
             raise ValueError(
@@ -103,9 +101,10 @@ class GaussianClassifier(Classifier):
         valid = data.is_valid() & in_domain(self) & jnp.isfinite(spread).all() & (priors > 0).any()
         if basis:  # It may map an infinite x to finite features.
             valid &= jnp.isfinite(data.x).all()
+        resolved = data.is_resolved(chain_levels(basis, data.x.shape[1]))
         status = first_status(
             (~valid, Status.INVALID_INPUT),
-            (diagnosis.singular.any() | ~data.is_resolved(), Status.ILL_CONDITIONED),
+            (diagnosis.singular.any() | ~resolved, Status.ILL_CONDITIONED),
         )
         return GaussianClassifierFit(
             status=status,

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, epsilon, map_in_turn, take
-from jaxprml.bases import chain_features, chain_names
+from jaxprml.bases import chain_features, chain_names, input_labels
 from jaxprml.models.classifier import ClassifierFit, log_of
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status
@@ -142,8 +142,8 @@ class GaussianClassifierFit(ClassifierFit):
         if count < needed:
             cause = f"it needs at least {needed} rows with weight, and has {count}"
         elif flat[first].any():
-            inputs = self.input_names or [f"x{d}" for d in range(self.num_inputs)]
-            name = chain_names(model.basis, tuple(map(str, inputs)))[flat[first].argmax()]
+            inputs = input_labels(self.input_names, self.num_inputs)
+            name = chain_names(model.basis, inputs)[flat[first].argmax()]
             cause = f"the feature {name!r} is constant within {'each' if shared else 'that'} class"
         else:
             cause = "some features are, or nearly are, linear combinations of the others"

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import with_fallback
-from jaxprml.bases import BasisLike, chain_size, place_chain, stages
+from jaxprml.bases import BasisLike, as_chain, chain_size, place_chain, stages
 from jaxprml.inputs import Data, Inputs, read_table, readable, to_device
 from jaxprml.labels import Classes
 from jaxprml.likelihoods import Gaussian, Likelihood
@@ -53,9 +53,7 @@ class Linear(Model):
     intercept: bool | Literal["penalized"] = static(default=True)
 
     def __post_init__(self) -> None:
-        chain = stages(self.basis)
-        if isinstance(self.basis, list):
-            object.__setattr__(self, "basis", chain)
+        object.__setattr__(self, "basis", as_chain(self.basis))
         if not isinstance(self.likelihood, Likelihood):
             raise TypeError(
                 f"likelihood must be like jp.likelihoods.Gaussian(), not {self.likelihood!r}."

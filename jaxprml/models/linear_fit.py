@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxprml.bases import chain_features, chain_names
+from jaxprml.bases import chain_features, chain_names, input_labels
 from jaxprml.likelihoods.base import Noise
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.fitted import Fit
@@ -49,9 +49,8 @@ class LinearFit(Fit):
     @property
     def feature_names(self) -> tuple[str, ...]:
         """A name for each row of `coef`."""
-        inputs = self.input_names or [f"x{d}" for d in range(self.num_inputs)]
         basis = jax.tree.map(lambda a: a[(0,) * self.status.ndim], self.placed_model.basis)
-        return chain_names(basis, tuple(map(str, inputs)))
+        return chain_names(basis, input_labels(self.input_names, self.num_inputs))
 
     def features(self, x: Any) -> Float[Array, "*batch N M"]:
         """The placed basis functions at x."""

@@ -1,5 +1,6 @@
 """`jp.posterior`: the Bayesian treatment of a `Linear` model, PRML 3.3 and 4.5."""
 
+import contextlib
 from typing import Any
 
 import jax
@@ -9,12 +10,20 @@ from jaxtyping import Array
 
 from jaxprml import solvers
 from jaxprml.arrays import compiled, map_leaves, select
-from jaxprml.inputs import Data, Inputs, read_data, read_table, readable
+from jaxprml.bases import chain_levels, chain_with_inputs
+from jaxprml.inputs import Data, Inputs, Table, as_matrix, float_dtype, readable
 from jaxprml.models.base import classes_of
 from jaxprml.models.belief import ClassifierPosterior, Posterior
 from jaxprml.models.evidence import Joint, require_gaussian_prior, spread_of
-from jaxprml.models.fitting import in_dtype, quick_then_careful, raise_if_failed, require_model
+from jaxprml.models.fitting import (
+    in_dtype,
+    quick_then_careful,
+    raise_if_failed,
+    read_call,
+    require_model,
+)
 from jaxprml.models.linear import Linear
+from jaxprml.models.reading import Schema, blank_row, read_more, settled
 from jaxprml.models.setup import Setup
 from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.solvers.spread import Spread
@@ -64,7 +73,11 @@ def _continuing(model: Linear, prior: Any) -> Linear:
     """`model` with the prior's basis, penalty and classes, from which it may not differ."""
     if not isinstance(prior, Posterior) or prior.status.ndim:
         raise TypeError(f"prior must be a single result of jp.posterior, not {prior!r}.")
-    earlier = prior.placed_model
+    earlier, count = prior.placed_model, prior.num_inputs
+    levels = chain_levels(earlier.basis, count)
+    with contextlib.suppress(ValueError, KeyError):  # Then it differs, as is found below.
+        basis = chain_with_inputs(model.basis, count, prior.input_names, levels.__getitem__)
+        model = model.updated(basis=basis)
     given = jax.tree.leaves_with_path((model.basis, model.penalty))
     kept = dict(jax.tree.leaves_with_path((earlier.basis, earlier.penalty)))
     values = [(readable(value), readable(kept.get(path, np.nan))) for path, value in given]
@@ -95,30 +108,25 @@ def _agree(a: np.ndarray, b: np.ndarray) -> bool:
 def _read_rows(
     model: Linear, x: Any, t: Any, weights: Any, prior: Posterior | None
 ) -> tuple[Linear, Inputs]:
-    model, names = model.with_classes(t), prior.input_names if prior else None
-    classes, table = classes_of(model), read_table("x", x, names)
-    if empty := table.values.shape[:1] == np.shape(t)[:1] == (0,):
+    schema = prior.schema if prior else None
+    if np.shape(t)[:1] == (0,) and np.shape(x)[:1] == (0,):
+        if not model.is_placed:
+            raise ValueError("No rows can place the basis. Give each of its fields a value.")
+        if schema is None:
+            model, table = settled(model, x, t)
+            count, dtype = as_matrix(table).values.shape[1], float_dtype(table.values)
+            schema = Schema(
+                table.names, None, count, () if model.classes else np.shape(t)[1:], dtype
+            )
         # One row of weight 0 stands in, so that no array is empty.
-        shape = (prior.num_inputs,) if prior else table.values.shape[1:]
-        x, weights = np.zeros((1, *shape), table.values.dtype), np.zeros(1)
-        t = [classes[0]] if classes else np.zeros((1, *np.shape(t)[1:]), table.values.dtype)
-    dtype = prior.objective.dtype if prior else None
-    targets = prior.target_names if prior else None
-    inputs = read_data(
-        x, t, weights, columns=names, target_columns=targets, classes=classes, dtype=dtype
-    )
-    data = inputs.data
-    if prior and (
-        data.x.shape[1] != prior.num_inputs
-        or (not classes and data.t.shape[1:] != prior.intercept.shape)
-    ):
-        raise ValueError(
-            f"x and t have shapes {data.x.shape} and {data.t.shape}, but the prior has "
-            f"{prior.num_inputs} input(s) and targets of shape {prior.intercept.shape}."
+        x = Table("x", blank_row(model, schema.num_inputs)[None], schema.input_names)
+        t, weights = (
+            [model.classes[0]] if model.classes else np.zeros((1, *schema.target_shape)),
+            [0],
         )
-    if empty and not model.is_placed:
-        raise ValueError("No rows can place the basis. Give each of its fields a value.")
-    return in_dtype(model, data.x.dtype), inputs._replace(x=inputs.x._replace(names=table.names))
+    if schema is None:
+        return read_call(model, x, t, weights)
+    return in_dtype(model, schema.dtype), read_more(model, schema, x, t, weights)
 
 
 @compiled
@@ -149,11 +157,12 @@ def _posterior(model: Linear, data: Data, prior: Posterior | None, *, careful: b
 def _set_up(model: Linear, data: Data, prior: Posterior | None) -> tuple[Setup, Array, Array]:
     """The set-up, the weights, and whether they are all 0.
 
-    If so, the solver gets rows of zeros to work on, and its answer is to be set aside.
+    If so, the solver gets blank rows to work on, and its answer is to be set aside.
     """
     weights, empty = data.frequencies, jnp.all(data.frequencies == 0) & model.is_placed
     if data.weights is not None:
-        stand_in = map_leaves(jnp.zeros_like, data).updated(weights=jnp.ones_like(weights))
+        x = jnp.full_like(data.x, blank_row(model, data.x.shape[1])[None])
+        stand_in = Data(x, jnp.zeros_like(data.t), jnp.ones_like(weights))
         data = select(empty, stand_in, data.without_wild_rows())
     setup = Setup.of(model, data, frame=prior and prior.frame)
     if (offset := setup.frame.offset) is not None:

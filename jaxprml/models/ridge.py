@@ -61,7 +61,7 @@ class FactoredRidge(Factored):
             design = setup.frame.design(features, model.intercept)
         if rotated:
             design = Design(design.matrix() @ spectrum.axes)
-        valid = setup.is_valid(suspect=jnp.asarray(False)) & data.is_resolved()
+        valid = setup.is_valid(suspect=jnp.asarray(False)) & setup.is_resolved()
         rows = design, _columns((test or data).t), (test or data).frequencies
         count = jnp.where(valid, jnp.sum(weights), jnp.nan)
         return cls(spectrum, count, rows, rotated, setup.free, data.t.shape[1:])

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool
 
 from jaxprml import solvers
 from jaxprml.arrays import finite_where_absent, when
-from jaxprml.bases import BasisLike, place_chain
+from jaxprml.bases import BasisLike, chain_levels, place_chain
 from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
 from jaxprml.models.base import classes_of
@@ -131,13 +131,17 @@ class Setup(NamedTuple):
         features = jax.lax.stop_gradient(self.design.features)
         return valid & when(suspect, lambda a: jnp.isfinite(a).all(), features, jnp.asarray(True))
 
+    def is_resolved(self) -> Bool[Array, ""]:
+        """Whether the dtype can hold the inputs that are measurements."""
+        return self.data.is_resolved(chain_levels(self.model.basis, self.data.x.shape[1]))
+
     def finish(self, solution: Solution) -> LinearFit:
         """The fit whose solver coordinates are `solution.u`."""
         model, data, frame, u = self.model, self.data, self.frame, solution.u
         worst = jnp.max(solution.status)
         status = first_status(
             (~self.is_valid(suspect=worst != Status.CONVERGED.value), Status.INVALID_INPUT),
-            (~(data.is_resolved() & frame.holds(model.basis)), Status.ILL_CONDITIONED),
+            (~(self.is_resolved() & frame.holds(model.basis)), Status.ILL_CONDITIONED),
             otherwise=worst,
         )
         rows = jnp.sum(data.frequencies)

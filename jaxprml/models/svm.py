@@ -8,7 +8,15 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import finite_where_absent, map_in_turn, map_leaves, ratio, square_root
-from jaxprml.bases import BasisLike, chain_features, chain_size, place_chain, stages
+from jaxprml.bases import (
+    BasisLike,
+    as_chain,
+    chain_features,
+    chain_levels,
+    chain_size,
+    place_chain,
+    stages,
+)
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.kernels import Kernel
 from jaxprml.models.base import Classifier, Folds, Then
@@ -64,9 +72,7 @@ class SVM(Classifier):
                 "subclass jp.kernels.Kernel."
             )
         super().__post_init__()
-        chain = stages(self.basis)
-        if isinstance(self.basis, list):
-            object.__setattr__(self, "basis", chain)
+        object.__setattr__(self, "basis", as_chain(self.basis))
         if jnp.ndim(self.C):
             raise ValueError(
                 f"C must be a scalar, but it has shape {jnp.shape(self.C)}. For a cost per row or "
@@ -158,9 +164,10 @@ class SVM(Classifier):
             by_row, by_pair = map_leaves(lambda a: a[..., 0], solution)
         finite = jnp.isfinite(data.x).all() & jnp.isfinite(problem.x).all()
         resolved = jnp.all(problem.kernel.resolves(problem.x) | (data.frequencies == 0))
+        resolved &= data.is_resolved(chain_levels(self.basis, data.x.shape[1]))
         status = first_status(
             (~(data.is_valid() & in_domain(self) & finite), Status.INVALID_INPUT),
-            (~(data.is_resolved() & resolved), Status.ILL_CONDITIONED),
+            (~resolved, Status.ILL_CONDITIONED),
             otherwise=jnp.max(by_pair.status),
         )
         norm = square_root(jnp.maximum(by_pair.squared_norm, 0))

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml.inputs import Inputs, read_data, read_table, to_device
+from jaxprml.inputs import Inputs, read_table, to_device
 from jaxprml.models.classifier import ClassifierFit
+from jaxprml.models.reading import Schema, read_more
 from jaxprml.pytree import Record, is_traced, static, takes_arguments
 from jaxprml.selection.judges import Judge, LeftOut, Loss, MinusEvidence
 from jaxprml.selection.splits import Splits
@@ -106,22 +107,8 @@ class HoldOut(Criterion):
 
     def bind(self, inputs: Inputs) -> Splits:
         data = inputs.data
-        held = read_data(
-            self.x,
-            self.t,
-            columns=inputs.x.names,
-            target_columns=inputs.t.names,
-            classes=inputs.classes,
-            prefix="HoldOut ",
-            dtype=data.x.dtype,
-        )
+        held = read_more(inputs.model, Schema.of(inputs), self.x, self.t, prefix="HoldOut ")
         held.raise_if_invalid()
-        for name, own, train in ("x", held.data.x, data.x), ("t", held.data.t, data.t):
-            if own.shape[1:] != train.shape[1:]:
-                raise ValueError(
-                    f"HoldOut {name} has shape {own.shape}, but the training {name} has shape "
-                    f"{train.shape}. They must have the same columns."
-                )
         return Splits(
             None, np.ones((1, len(held.data.x)), data.x.dtype), None, held.data, loss=self.loss
         )

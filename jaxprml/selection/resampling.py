@@ -11,7 +11,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, map_in_chunks
-from jaxprml.inputs import Data, raise_unless_finite, read_new_rows, read_table, readable, to_device
+from jaxprml.bases import read_for
+from jaxprml.inputs import (
+    Data,
+    raise_unless_finite,
+    read_new_rows,
+    read_table,
+    readable,
+    to_device,
+    unwrap,
+)
 from jaxprml.models.base import Model, classes_of
 from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import quick_then_careful, raise_if_failed, read_call
@@ -107,8 +116,8 @@ def bias_variance(
     >>> print(*np.round(parts, 6), np.round(parts.total, 6))
     4.0 1.0 0.25 5.25
     """
-    xs, ts = read_table("xs", xs).values, read_table("ts", ts).values
-    if xs.ndim not in (2, 3) or ts.ndim not in (2, 3) or xs.shape[:2] != ts.shape[:2]:
+    xs, ts = unwrap("xs", xs), read_table("ts", ts).values
+    if np.ndim(xs) not in (2, 3) or ts.ndim not in (2, 3) or xs.shape[:2] != ts.shape[:2]:
         raise ValueError(
             "xs and ts must stack L data sets of N rows, as (L, N) or (L, N, D) and (L, N) or "
             f"(L, N, K), but they have shapes {xs.shape} and {ts.shape}."
@@ -118,6 +127,7 @@ def bias_variance(
     if classes_of(model):
         raise TypeError("bias_variance splits a squared error, so it needs a regression model.")
     data, dtype = inputs.data, inputs.data.x.dtype
+    x_test = read_for(getattr(model, "basis", None), "x_test", x_test, None)
     x_test = read_new_rows(x_test, None, data.x.shape[1], dtype)
     truth, noise = read_table("truth", truth), to_device(read_table("noise", noise).values, dtype)
     if truth.values.shape != (expected := (len(x_test), *data.t.shape[1:])):

@@ -17,6 +17,7 @@ from jaxprml.inputs import Data, Inputs
 from jaxprml.models.base import Factored, Model, classes_of
 from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
+from jaxprml.models.reading import with_inputs_of
 from jaxprml.pytree import Record, is_traced, replace, static
 from jaxprml.selection.axes import Axis, read_axes
 from jaxprml.selection.criteria import Criterion
@@ -136,7 +137,7 @@ def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> tuple[Sweep, Factor
 
 def _changed(model: Model, changes: Mapping[str, Any], inputs: Inputs) -> Model:
     """`replace`, for a model that has been read. A new likelihood needs the classes too."""
-    model = replace(model, changes)
+    model = with_inputs_of(replace(model, changes), inputs)
     if inputs.classes and any(path.split(".")[-1] in ("likelihood", "classes") for path in changes):
         model = model.with_classes(inputs.classes.labels_at(np.arange(len(inputs.classes))))
     if classes_of(model) != inputs.classes:

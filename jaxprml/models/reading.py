@@ -1,0 +1,105 @@
+"""The rows of a call, read as a model's basis and classes need them."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxprml import bases
+from jaxprml.inputs import Inputs, Names, Table, read_data, read_table
+from jaxprml.levels import Source, codes_of, recoding
+from jaxprml.models.base import Model, classes_of
+from jaxprml.pytree import is_traced
+
+
+class Schema(NamedTuple):
+    """What more rows must share with the first ones. It is hashable, so it may be `static`."""
+
+    input_names: Names
+    target_names: Names
+    num_inputs: int
+    #: That of one row of t. It is () for labels.
+    target_shape: tuple[int, ...]
+    dtype: Any
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> Self:
+        """That of rows that have been read."""
+        x, t = inputs.data.x, inputs.data.t
+        return cls(inputs.x.names, inputs.t.names, x.shape[1], t.shape[1:], x.dtype)
+
+
+def settled[M: Model](model: M, x: Any, t: Any, weights: Any = None) -> tuple[M, Table]:
+    """`model` with the classes, the column names and the levels of these rows, and x as numbers."""
+    model, present = model.with_classes(t), _present(weights)
+    if bases.reads_columns(basis := _basis(model)):
+        source = Source.of("x", x, bases.stages(basis)[0].input_names, present)
+        basis = bases.chain_with_inputs(basis, len(source.columns), source.names, source.levels)
+        model = model.updated(basis=basis)
+    return model, bases.read_for(basis, "x", x, None, present)
+
+
+def read_more(
+    model: Model, schema: Schema, x: Any, t: Any, weights: Any = None, *, prefix: str = ""
+) -> Inputs:
+    """More rows for a model that `read_call` or a fit has settled. Frames are matched by name.
+
+    Shapes, labels and levels are checked here, and NaN by `raise_if_invalid` of the result.
+    `prefix` starts the name of each argument in an error message.
+    """
+    table = bases.read_for(_basis(model), f"{prefix}x", x, schema.input_names, _present(weights))
+    inputs = read_data(
+        table,
+        t,
+        weights,
+        target_columns=schema.target_names,
+        classes=classes_of(model),
+        dtype=schema.dtype,
+        prefix=prefix,
+    )
+    shapes = {"x": (schema.num_inputs,), "t": schema.target_shape}
+    for name, shape in shapes.items():
+        if (found := getattr(inputs.data, name).shape)[1:] != shape:
+            raise ValueError(
+                f"{prefix}{name} has shape {found}, but the training rows have {schema.num_inputs} "
+                f"input(s) and targets of shape {schema.target_shape}. Give it the same columns."
+            )
+    return inputs._replace(model=model)
+
+
+def with_inputs_of[M: Model](model: M, inputs: Inputs) -> M:
+    """A variant of `inputs.model`, with the names and levels that let it take the same rows."""
+    table, basis = inputs.x, _basis(model)
+    if not (bases.reads_columns(basis) or table.levels):
+        return model
+    source = Source.of("x", table.values, table.names, _present(inputs.weights))
+    count = len(source.columns)
+    basis = bases.chain_with_inputs(
+        basis, count, table.names, lambda j: table.levels.get(j) or source.levels(j)
+    )
+    for j, levels in bases.chain_uses(basis, count):
+        if recoding(levels) != recoding(table.levels.get(j)):
+            raise ValueError(
+                f"Every point must give {table.describe(j)} the levels that the model gives it. "
+                "To compare models that read it differently, call jp.score on each."
+            )
+    return model.updated(basis=basis)
+
+
+def blank_row(model: Model, num_inputs: int) -> np.ndarray:
+    """A row of x that the basis can take: zeros, and the first of any levels."""
+    row = np.zeros(num_inputs)
+    for j, levels in bases.chain_levels(_basis(model), num_inputs).items():
+        row[j] = codes_of(levels)[0]
+    return row
+
+
+def _basis(model: Model) -> bases.BasisLike:
+    return getattr(model, "basis", None)
+
+
+def _present(weights: Any) -> Any:
+    """Which rows have weight, or `None` if that is traced."""
+    if weights is None:
+        return True
+    values = read_table("weights", weights).values
+    return None if is_traced(values) else np.asarray(values) != 0
