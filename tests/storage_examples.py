@@ -36,6 +36,13 @@ TWO = np.array(["low", "high"])[np.digitize(T, [np.median(T)])]
 THREE = np.digitize(T, np.quantile(T, [1 / 3, 2 / 3]))
 FRAME = pd.DataFrame(X, columns=["a", "b"])
 NEW = np.cos(np.arange(1, 9) ** 2).reshape(4, 2)
+# Levels of text, of categories out of order, of days, and of numbers that float32 would merge.
+TABLE = FRAME.assign(
+    city=np.tile(["Oslo", "Lima", "Kyiv"], 8),
+    size=pd.Categorical(np.repeat(["S", "L", "M"], 8), ["S", "M", "L"]),
+    day=np.tile(np.array(["2024-01-01", "2024-02-29"], "M8[D]"), 12),
+    shop=2**30 + np.arange(24) // 5,
+)
 WEIGHTS = np.tile([0.0, 1, 2, 5], 6)
 
 
@@ -72,6 +79,14 @@ CUSTOM = [Layer, Grade, Cauchy, Cosine, network]
 NETWORK = bases.Custom(network, {"layers": [Layer(X[:3].T, 0.5)], "gain": 2.0})
 # Enough features for the dual form of a posterior. They repeat, so that the file is small.
 WIDE = bases.Gaussian(centers=np.repeat(X[:5], 220, axis=0), width=1.0)
+BY_COLUMN = bases.Columns(
+    {
+        "city": bases.OneHot(drop_first=True),
+        ("size", "day", "shop"): bases.OneHot(),
+        "a": (bases.Standardize(), bases.Polynomial(2)),
+    },
+    rest=bases.Gaussian(2),
+)
 BAYESIAN = jp.Linear(bases.Polynomial(2), likelihoods.Gaussian(), penalties.Ridge(0.1))
 RIDGE = jp.Linear(penalty=penalties.Ridge(1.0))
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
@@ -104,6 +119,7 @@ LABELS = [
 VALUES = {
     "labels": LABELS,
     "containers": OrderedDict(b=[None, ()], a={1: "one", (2, 3): float("nan")}),
+    "columns": [BY_COLUMN, bases.Columns({0: bases.OneHot(["b", "a"]), -1: None})],
     "models": [
         jp.Linear(
             bases.Gaussian(3), likelihoods.Poisson(), penalties.Lasso([1, 2], groups=[0, 1, 1])
@@ -138,6 +154,7 @@ RESULTS = {
         jp.Linear(bases.Sigmoid(2), likelihoods.Poisson(), penalties.Lq(0.5, 1.5)), X, THREE
     ),
     "custom": lambda: jp.fit(jp.Linear(NETWORK, Cauchy(0.5), penalties.Ridge(0.1)), X, T),
+    "table": lambda: jp.fit(jp.Linear(BY_COLUMN, penalty=penalties.Ridge(0.1)), TABLE, T),
     "softmax": lambda: jp.fit(
         jp.Linear(bases.Standardize(), likelihoods.Categorical(), penalties.Ridge(1.0)), X, THREE
     ),
@@ -168,11 +185,13 @@ RESULTS = {
 #: What users ask of a result. A file's answers are kept for each question that applies to it.
 QUESTIONS = {
     "predict": lambda fit: fit.predict(NEW),
+    "predict_table": lambda fit: fit.predict(TABLE.iloc[::5, ::-1]),
     "predict_proba": lambda fit: fit.predict_proba(NEW),
     "decision_function": lambda fit: fit.decision_function(NEW),
     "std": lambda fit: fit.predictive(NEW).std,
     "status": lambda result: result.status,
     "input_names": lambda fit: fit.input_names,
+    "feature_names": lambda fit: fit.feature_names[:20],
     "coef": lambda fit: fit.coef[:10],
     "intercept": lambda fit: fit.intercept,
     "support": lambda fit: fit.support,

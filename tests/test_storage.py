@@ -26,6 +26,7 @@ from storage_examples import (
     NEW,
     RESULTS,
     RIDGE,
+    TABLE,
     TWO,
     VALUES,
     Cauchy,
@@ -64,11 +65,13 @@ def test_models_labels_and_containers_come_back_exactly(name, through_file):
     assert_same(through_file(VALUES[name]), VALUES[name])
 
 
-def test_a_fit_predicts_the_same_bits_and_matches_columns_by_name(through_file):
-    fit = RESULTS["linear"]()
+def test_a_fit_predicts_the_same_bits_and_knows_its_columns_and_levels(through_file):
+    fit = RESULTS["table"]()
     loaded = through_file(fit)
     assert_same(loaded, fit)
-    assert_same(loaded.predict(FRAME[["b", "a"]][:4]), fit.predict(X[:4]))
+    assert_same(loaded.predict(TABLE.iloc[::5, ::-1]), fit.predict(TABLE[::5]))
+    with pytest.raises(ValueError, match="'city' holds 'Rome'"):
+        loaded.predict(TABLE.assign(city="Rome"))
 
 
 def test_a_posterior_comes_back_exactly(through_file):

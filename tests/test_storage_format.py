@@ -72,7 +72,7 @@ def is_our_record(cls):
 def test_an_old_result_gives_its_old_answers(path):
     result = jp.load(path, CUSTOM)
     answers = json.loads(path.with_suffix(".json").read_text())
-    assert answers.keys() & {"predict", "best_predict", "streamed"}
+    assert answers.keys() & {"predict", "predict_table", "best_predict", "streamed"}
     for question, expected in answers.items():
         actual = np.asarray(QUESTIONS[question](result))
         if actual.dtype.kind == "f":
