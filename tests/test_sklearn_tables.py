@@ -1,4 +1,4 @@
-"""Each row of the tables in docs/sklearn.md, run as written, gives the same answer on both sides."""
+"""The two cells of each row in the tables of docs/sklearn.md, run as written, agree."""
 
 import functools
 import json

@@ -41,6 +41,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X (N, D) to y, after any search. `sample_weight` (N,) holds frequencies."""
+        # If this fit fails, an earlier one must not answer under the new columns' names.
+        self.__dict__.pop("fit_", None)
         require_model(self.model)
         if self.tune is None and self.criterion is not None:
             raise ValueError("A criterion needs tune= too, such as tune=['penalty.lam'].")
@@ -59,12 +61,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _solve(self, x: Any, t: Any, weights: Any) -> tuple[Any, Any]:
         """The fit, and the search that chose it."""
-        options = dict(self.options or {}, weights=weights)
+        options: Any = self.options or {}
         if self.tune is None:
-            return (posterior if self.posterior else fit)(self.model, x, t, **options), None  # type: ignore[arg-type]
+            solve: Any = posterior if self.posterior else fit
+            return solve(self.model, x, t, weights=weights, **options), None
         verb: Any = sweep if isinstance(self.tune, Mapping) else tune
         criterion = KFold() if self.criterion is None else self.criterion
-        search = verb(self.model, x, t, over=self.tune, criterion=criterion, **options)
+        search = verb(
+            self.model, x, t, over=self.tune, criterion=criterion, weights=weights, **options
+        )
         if not self.posterior:
             return search.best_fit, search
         return posterior(search.best_fit.placed_model, x, t, weights=weights), search

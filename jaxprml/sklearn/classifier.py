@@ -8,6 +8,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
 
+from jaxprml.labels import distinct, is_missing, read_labels
 from jaxprml.likelihoods import Bernoulli
 from jaxprml.models.cells import CellVote
 from jaxprml.models.svm import SVM
@@ -112,12 +113,15 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 f"A {type(part).__name__} likelihood predicts numbers. Give the model "
                 "likelihood=jp.likelihoods.Bernoulli() or Categorical(), or wrap it in Regressor."
             )
-        labels = column_or_1d(y, warn=True)
-        assert_all_finite(labels, input_name="y")
-        check_classification_targets(labels)
-        count = len(np.unique(labels))
-        if count == 1 and part.classes is None:
-            raise ValueError(f"y holds one class, {labels[0]}, and a classifier needs two or more.")
+        labels, is_column = read_labels("y", y)
+        if is_column:
+            labels = column_or_1d(labels[:, None], warn=True)
+        if labels.dtype.kind == "f":  # Only floats can be a regression target, passed by mistake.
+            assert_all_finite(labels, input_name="y")
+            check_classification_targets(labels)
+        found = [label for label in distinct(labels)[0] if not is_missing(label)]
+        if (count := len(found)) == 1 and part.classes is None:
+            raise ValueError(f"y holds one class, {found[0]}, and a classifier needs two or more.")
         if count > 2 and isinstance(part, Bernoulli):
             raise ValueError(
                 f"Only binary classification is supported. Bernoulli takes two classes, but y "
