@@ -142,7 +142,7 @@ def refuse_keyed(argument: str, value: Any) -> None:
 
 def require_same_labels(arguments: Mapping[str, Any], axis: int = -1) -> None:
     """Refuse series and frames that are paired by position, if they label an `axis` < 0 apart."""
-    found = {name: _labels(value, axis) for name, value in arguments.items()}
+    found = {name: axis_labels(value, axis) for name, value in arguments.items()}
     labelled = [(name, labels) for name, labels in found.items() if labels is not None]
     for (first, ours), (second, theirs) in itertools.pairwise(labelled):
         for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
@@ -154,8 +154,8 @@ def require_same_labels(arguments: Mapping[str, Any], axis: int = -1) -> None:
                 )
 
 
-def _labels(value: Any, axis: int) -> list[Any] | None:
-    """pandas labels every axis, and other frames only their columns."""
+def axis_labels(value: Any, axis: int) -> list[Any] | None:
+    """The labels of an `axis` < 0. pandas labels every axis, and other frames only the last."""
     axes = getattr(value, "axes", None) or [getattr(value, "columns", None)]
     labels = axes[axis] if -axis <= len(axes) else None
     return None if labels is None else np.asarray(labels, object).tolist()

@@ -43,6 +43,14 @@ def recoding(levels: Classes | None) -> Classes | None:
     return None if levels is None or stand_for_themselves(levels) else levels
 
 
+def present_in(weights: Any) -> Any:
+    """Which rows have weight: a mask, `True` for all, or `None` if that is traced."""
+    if weights is None:
+        return True
+    values = inputs.read_table("weights", weights).values
+    return None if is_traced(values) else np.asarray(values) != 0
+
+
 def as_levels(given: Any) -> Classes:
     """The checked form of a user's list of levels."""
     if is_traced(given) or isinstance(given, str) or np.ndim(given) != 1:
@@ -73,7 +81,7 @@ class Source(NamedTuple):
     #: Series of a frame, or (N,) arrays.
     columns: list[Any]
     names: Names
-    #: Which rows have weight: an (N,) mask, `True` for all, or `None` if that is traced.
+    #: As `present_in` gives it.
     present: Any = True
     #: x itself, if it is a JAX array. It cannot hold text, so it may hold codes.
     array: jax.Array | None = None

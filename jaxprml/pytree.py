@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxprml.printing import brief
+
 
 class Domain(NamedTuple):
     """The values that a hyperparameter may take. `jp.tune` stays between `lower` and `upper`."""
@@ -95,7 +97,8 @@ class Record:
         return record
 
     def __repr__(self) -> str:
-        shown = [f"{f.name}={_brief(getattr(self, f.name))}" for f in dataclasses.fields(self)]
+        texts = ((field, brief(getattr(self, field.name))) for field in dataclasses.fields(self))
+        shown = [f"{field.name}={text}" for field, text in texts if text != brief(field.default)]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
@@ -139,14 +142,9 @@ def _as_parameter(name: str, value: Any, domain: Domain | None) -> Any:
         raise TypeError(f"{name} must be a real number or an array of them, not {value!r}.")
     array = array.astype(float)
     if domain and not np.all(domain.contains(array)):
-        raise ValueError(f"{name} must be {domain.description}, but it is {_brief(array)}.")
+        shown = np.array2string(array, precision=4, threshold=8, separator=", ")
+        raise ValueError(f"{name} must be {domain.description}, but it is {shown}.")
     return array if array.ndim else float(array)
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, np.ndarray | jax.Array) and not is_traced(value):
-        return np.array2string(np.asarray(value), precision=4, threshold=8, separator=", ")
-    return repr(value)
 
 
 def walk(node: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:

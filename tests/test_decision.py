@@ -427,6 +427,24 @@ def test_labelled_priors_and_probabilities_are_not_read_by_position():
         combine([frame, PROBA, frame[list("cba")]], PRIOR)
 
 
+def test_a_loss_frame_may_not_contradict_the_order_of_the_classes():
+    proba, classes = [[0.7, 0.3]], ["well", "ill"]
+    loss = pd.DataFrame([[0, 1], [4, 0]], classes, classes)
+    labelled, in_order = pd.DataFrame(proba, columns=classes), loss.iloc[::-1, ::-1]
+    assert_close(expected_loss(labelled, loss), np.array([[1.2, 0.7]]))
+    assert_close(expected_loss(proba, in_order), np.array([[0.3, 2.8]]))
+    assert_close(reject_curve(proba, ["well"], loss, classes=classes).error[0], 1.0)
+    for call, axis in [
+        (lambda: decide(proba, loss), "rows"),
+        (lambda: decide(labelled, in_order), "rows"),
+        (lambda: decide(labelled, loss.iloc[:, ::-1]), "columns"),
+        (lambda: decide(labelled, pl.DataFrame(in_order.to_dict("list"))), "columns"),
+        (lambda: reject_curve(proba, ["well"], in_order, classes=classes), "rows"),
+    ]:
+        with pytest.raises(ValueError, match=f"loss has the {axis} .*in the order"):
+            call()
+
+
 def test_a_classifier_has_no_squared_loss_to_split():
     predictive = ClassProbabilities(np.log(PROBA), Classes.of(range(K)), binary=False)
     with pytest.raises(TypeError, match=r"from a classifier.*decide"):

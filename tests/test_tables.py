@@ -7,7 +7,15 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import compose, discriminant_analysis, linear_model, pipeline, preprocessing, svm
+from sklearn import (
+    compose,
+    discriminant_analysis,
+    linear_model,
+    model_selection,
+    pipeline,
+    preprocessing,
+    svm,
+)
 
 import jaxprml as jp
 from jaxprml.bases import Columns, Gaussian, OneHot, Polynomial, Standardize
@@ -132,6 +140,10 @@ def test_stages_follow_and_nest():
     close(fit.placed_model.basis[0](FRAME.iloc[:, ::-1])[:, 3:], expected[:, 3:])
 
 
+def test_a_basis_is_placed_on_a_frame_by_itself():
+    close(basis().place(POLARS, np.ones(N))(FRAME.iloc[:, ::-1]), DESIGN)
+
+
 def test_classifiers_match_scikit_learn():
     fit = jp.fit(jp.SVM(jp.kernels.RBF(0.3), basis=basis()), FRAME, LABELS)
     reference = svm.SVC(gamma=0.3, tol=1e-9).fit(DESIGN, LABELS)
@@ -199,10 +211,12 @@ def test_rows_of_weight_zero_bring_no_level(library):
 
 
 def test_a_sweep_reaches_into_columns():
-    criterion, over = KFold(folds=FOLDS), {"basis.age.degree": [1, 2], "penalty.lam": [0.5, 50]}
-    result = jp.sweep(MODEL, FRAME, T, over=over, criterion=criterion)
-    expected = [jp.score(PLAIN, x, T, criterion) for x in (np.delete(DESIGN, 1, 1), DESIGN)]
-    close(result.scores[:, 0], expected)
+    result = jp.sweep(
+        MODEL, FRAME, T, over={"basis.age.degree": [1, 2]}, criterion=KFold(folds=FOLDS)
+    )
+    for score, x in zip(result.scores, (np.delete(DESIGN, 1, 1), DESIGN), strict=True):
+        predicted = model_selection.cross_val_predict(linear_model.Ridge(0.5), x, T, cv=3)
+        close(score, np.mean((predicted - T) ** 2))
     assert result.best_fit.feature_names == NAMES
 
 
@@ -238,11 +252,14 @@ def test_the_other_verbs_equal_those_on_the_design():
     assert fits.feature_names == NAMES
     lasso = jp.Linear(basis(), penalty=Lasso(1.0))
     close(jp.lambda_grid(lasso, FRAME, T)[0], 2 * np.abs(DESIGN.T @ (T - T.mean())).max(), 1e-6)
-    own, plain = (
-        jp.calibrate(jp.GaussianClassifier(basis=b), x, LABELS).predict_proba(x)
-        for b, x in [(basis(True), FRAME), (None, REDUCED)]
-    )
-    close(own, plain)
+
+
+def test_a_calibrated_fit_takes_frames():
+    fit = jp.calibrate(jp.GaussianClassifier(basis=basis(True)), FRAME, LABELS)
+    reference = discriminant_analysis.LinearDiscriminantAnalysis("lsqr").fit(REDUCED, LABELS)
+    values = reference.decision_function(REDUCED)
+    close(fit.base.decision_function(POLARS[:, ::-1]), values)
+    close(np.corrcoef(fit.decision_function(POLARS[:, ::-1]), values)[0, 1], 1)
 
 
 def test_encoded_rows_pass_through_transformations(fit):
@@ -255,6 +272,17 @@ def test_encoded_rows_pass_through_transformations(fit):
     close(fits.coef[0], fit.coef)
     assert fits.status.tolist() == [jp.Status.CONVERGED, jp.Status.INVALID_INPUT]
     assert np.isnan(jax.jit(fit.predict)(lanes[1])).tolist() == [True] + [False] * (N - 1)
+
+
+def test_a_model_of_columns_has_a_gradient():
+    model = jp.replace(MODEL, {"basis.age": Standardize(0.0, 2.0)})
+    gradient = jax.grad(lambda m: jp.fit(m, FRAME, T).coef[0])(model)
+
+    def coef(scale):
+        design = np.c_[DESIGN[:, 0] / scale, DESIGN[:, 2:]]
+        return linear_model.Ridge(0.5).fit(design, T).coef_[0]
+
+    close(gradient.basis.parts[0].scale, (coef(2 + 1e-5) - coef(2 - 1e-5)) / 2e-5, 1e-7)
 
 
 def test_float32_takes_levels_that_it_could_not_take_as_measurements(fit):

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxprml.inputs import Names, read_new_rows
 from jaxprml.labels import Classes
-from jaxprml.levels import Source, Uses
+from jaxprml.levels import Source, Uses, present_in
 from jaxprml.pytree import Module
 
 #: Gives the levels that an input holds, from its position.
@@ -88,10 +88,13 @@ class Basis(Module):
         require_placed(self)
         if not self.reads_columns:
             return design(self, jnp.asarray(read_new_rows(x)))
-        source = Source.of("x", x, self.input_names)
-        named = self.with_inputs(len(source.columns), source.names, None)
-        table = source.coded(named.uses(len(source.columns)))
-        return design(named, jnp.asarray(read_new_rows(table)))
+        return design(*self._read(x))
+
+    def _read(self, x: Any, weights: Any = None) -> tuple[Self, Float[Array, "N D"]]:
+        """A copy that knows the names and the levels in x, and x as numbers."""
+        source = Source.of("x", x, self.input_names, present_in(weights))
+        named = self.with_inputs(len(source.columns), source.names, source.levels)
+        return named, jnp.asarray(read_new_rows(source.coded(named.uses(len(source.columns)))))
 
 
 def design(basis: Basis, x: Float[Array, "N D"]) -> Float[Array, "N M"]:

@@ -14,7 +14,7 @@ from jaxprml.bases.base import Basis, Finder
 from jaxprml.bases.chain import BasisLike
 from jaxprml.inputs import Names
 from jaxprml.levels import Uses
-from jaxprml.printing import listed
+from jaxprml.printing import brief, listed
 from jaxprml.pytree import Container, static
 
 
@@ -65,6 +65,9 @@ class Columns(Basis, Container):
         return jnp.hstack([chain.chain_features(b, x[:, np.array(own)]) for b, own in groups])
 
     def place(self, x: Float[Array, "N D"], weights: Float[Array, " N"]) -> Self:
+        if not isinstance(x, Array):
+            named, rows = self._read(x, weights)
+            return named.place(rows, jnp.asarray(weights, rows.dtype))
         groups = self._groups(x.shape[1])
         return self._holding(
             [chain.place_chain(b, x[:, np.array(own)], weights) for b, own in groups]
@@ -122,8 +125,8 @@ class Columns(Basis, Container):
         return type(self)(tuple(values[:-1]), values[-1], columns=self.columns, inputs=self.inputs)
 
     def __repr__(self) -> str:
-        parts = dict(zip(self.columns, self.parts, strict=True))
-        return f"Columns({parts}{'' if self.rest is None else f', rest={self.rest}'})"
+        rest = "" if self.rest is None else f", rest={brief(self.rest)}"
+        return f"Columns({brief(dict(zip(self.columns, self.parts, strict=True)))}{rest})"
 
     def _holding(self, bases: list[BasisLike]) -> Self:
         """A copy with a new basis for each of `_groups`."""

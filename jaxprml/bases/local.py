@@ -68,7 +68,7 @@ class Gaussian(_Local):
     >>> x = jnp.array([[0.0], [1.0], [4.0]])
     >>> basis = jp.bases.Gaussian(count=3).place(x, jnp.ones(3))
     >>> basis
-    Gaussian(count=3, centers=[0., 2., 4.], width=2.)
+    Gaussian(count=3, centers=[0, 2, 4], width=2)
     >>> print(np.round(basis([2.0]), 3))
     [[0.607 1.    0.607]]
     """

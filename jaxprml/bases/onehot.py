@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 from jaxprml.bases.base import Basis, Finder, require_placed
 from jaxprml.inputs import Names
 from jaxprml.labels import Classes
-from jaxprml.levels import Source, Uses, as_levels, codes_of
-from jaxprml.pytree import is_traced, static
+from jaxprml.levels import Source, Uses, as_levels, codes_of, present_in
+from jaxprml.pytree import static
 
 
 class OneHot(Basis):
@@ -55,7 +55,7 @@ class OneHot(Basis):
         return jnp.hstack([x[:, :0], *blocks])
 
     def place(self, x: Float[Array, "N D"], weights: Float[Array, " N"]) -> Self:
-        source = Source.of("x", x, None, None if is_traced(weights) else np.asarray(weights) != 0)
+        source = Source.of("x", x, None, present_in(weights))
         return self.with_inputs(len(source.columns), None, source.levels)
 
     def size(self, num_inputs: int) -> int:

@@ -103,7 +103,7 @@ def reject_curve(
     >>> print(curve.threshold, curve.rejected, curve.error)
     [0.  0.6 0.9] [0.  0.5 1. ] [0.5 0.  0. ]
     """
-    proba, loss = read_problem(proba, loss)
+    proba, loss = read_problem(proba, loss, Classes.of(classes) if _lists_labels(classes) else None)
     if proba.ndim != 2 or not len(proba):
         raise ValueError(f"proba must have shape (N, K) with N >= 1, not {proba.shape}.")
     if t is not None:

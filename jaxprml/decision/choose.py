@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled
-from jaxprml.inputs import float_dtype
+from jaxprml.inputs import axis_labels, float_dtype
+from jaxprml.printing import listed
 from jaxprml.probabilities import (
     as_floats,
     is_distribution,
@@ -66,17 +67,35 @@ def expected_loss(proba: Any, loss: Any = None) -> Float[Array, "*N A"]:
     return _expected_loss(*read_problem(proba, loss))
 
 
-def read_problem(proba: Any, loss: Any) -> list[Any]:
+def read_problem(proba: Any, loss: Any, classes: Any = None) -> list[Any]:
     """Checked probabilities and their loss matrix, if any, in the dtype of the probabilities."""
+    _require_order_of_classes(loss, axis_labels(proba, -1) if classes is None else list(classes))
     proba = read_probabilities("proba", proba)
     if loss is not None:
-        loss, classes = read_values("loss", loss, REAL), proba.shape[-1]
-        if loss.ndim != 2 or len(loss) != classes or not loss.size:
+        loss, count = read_values("loss", loss, REAL), proba.shape[-1]
+        if loss.ndim != 2 or len(loss) != count or not loss.size:
             raise ValueError(
-                f"loss[true, decided] must have shape ({classes}, A), with a row for each class "
+                f"loss[true, decided] must have shape ({count}, A), with a row for each class "
                 f"in proba and a column for each action, but it has shape {loss.shape}."
             )
     return as_floats(float_dtype(proba), proba=proba, loss=loss)
+
+
+def _require_order_of_classes(loss: Any, classes: list[Any] | None) -> None:
+    """Refuse a frame that labels an axis with the classes, but in another order than theirs."""
+    rows, columns = axis_labels(loss, -2), axis_labels(loss, -1)
+    orders = [classes] if classes else []
+    if rows and set(rows) != set(classes or ()):
+        orders.append(sorted(rows, key=lambda label: (type(label).__name__, label)))
+    for axis, found in ("rows", rows), ("columns", columns):
+        for order in orders:
+            if found and set(found) == set(order) and found != order:
+                raise ValueError(
+                    f"loss has the {axis} {listed(found)}, but it is read by position, and the "
+                    f"classes are in the order {listed(order)}: that of their labels in this call, "
+                    "or else sorted. Reorder it, as loss.loc[classes, classes] does, or pass an "
+                    "array."
+                )
 
 
 @compiled

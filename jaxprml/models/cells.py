@@ -190,9 +190,10 @@ class CellVoteFit(ClassifierFit):
     def _width(self) -> int:
         return self.num_inputs + 2 * self.priors.shape[-1]
 
-    def __repr__(self) -> str:
-        parts = f"bins={self.placed_model.bins}, {self.priors.shape[-1]} classes"
-        return f"CellVoteFit({self._state}, {parts}, {self.num_inputs} inputs)"
+    def _details(self) -> str:
+        return (
+            f"bins={self.placed_model.bins}, {len(self._classes)} classes, {self.num_inputs} inputs"
+        )
 
 
 def _vote(votes: Float[Array, "N K"], priors: Float[Array, " K"], smoothing: Any) -> Array:

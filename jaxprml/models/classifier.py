@@ -8,8 +8,6 @@ from jaxtyping import Array, Float, Int
 
 from jaxprml.labels import Classes
 from jaxprml.models.fitted import Fit
-from jaxprml.pytree import is_traced
-from jaxprml.status import Status
 
 
 class ClassifierFit(Fit):
@@ -61,13 +59,6 @@ class ClassifierFit(Fit):
     def predict(self, x: Any) -> Any:
         """The label of each row's most probable class."""
         return self._classes.labels_at(self.predict_index(x))
-
-    @property
-    def _state(self) -> str:
-        """How a `repr` starts."""
-        if is_traced(self.status) or self.status.ndim:
-            return f"batch={self.status.shape}"
-        return Status(int(self.status)).name
 
 
 def log_of(proba: Array) -> Array:

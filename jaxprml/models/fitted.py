@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, fill_holes, map_in_chunks, map_leaves
-from jaxprml.bases import read_for
+from jaxprml.bases import BasisLike, chain_names, input_labels, read_for
 from jaxprml.inputs import Names, read_new_rows
+from jaxprml.printing import statuses
 from jaxprml.pytree import Record, is_traced, static
 from jaxprml.status import Status, nan_unless
 
@@ -35,6 +36,12 @@ class Fit(Record):
     def ok(self) -> Bool[Array, "*batch"]:
         """Whether the fit converged."""
         return self.status == Status.CONVERGED.value
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """A name for each basis function, and so for each row of any `coef`."""
+        basis = jax.tree.map(lambda a: a[(0,) * self.status.ndim], self._basis)
+        return chain_names(basis, input_labels(self.input_names, self.num_inputs))
 
     def warm_start(self) -> Any:
         """The `init` of `fit_arrays` for a nearby model, if any. All zeros is the cold start."""
@@ -79,13 +86,24 @@ class Fit(Record):
     def __bool__(self) -> bool:
         return True
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({statuses(self.status)}, {self._details()})"
+
+    def _details(self) -> str:
+        """What a `repr` gives after the status."""
+        return f"model={self.placed_model}"
+
+    @property
+    def _basis(self) -> BasisLike:
+        return getattr(self.placed_model, "basis", None)
+
     @property
     def _width(self) -> int:
         """Roughly how many numbers a prediction holds for each row."""
         return self.num_inputs
 
     def _read(self, x: Any) -> Any:
-        table = read_for(getattr(self.placed_model, "basis", None), "x", x, self.input_names)
+        table = read_for(self._basis, "x", x, self.input_names)
         return read_new_rows(table, None, self.num_inputs, self.objective.dtype)
 
     def _map(self, method: Callable[..., Any], *args: Any) -> Any:

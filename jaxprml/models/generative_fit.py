@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, epsilon, map_in_turn, take
-from jaxprml.bases import chain_features, chain_names, input_labels
+from jaxprml.bases import chain_features
 from jaxprml.models.classifier import ClassifierFit, log_of
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status
@@ -142,8 +142,7 @@ class GaussianClassifierFit(ClassifierFit):
         if count < needed:
             cause = f"it needs at least {needed} rows with weight, and has {count}"
         elif flat[first].any():
-            inputs = input_labels(self.input_names, self.num_inputs)
-            name = chain_names(model.basis, inputs)[flat[first].argmax()]
+            name = self.feature_names[flat[first].argmax()]
             cause = f"the feature {name!r} is constant within {'each' if shared else 'that'} class"
         else:
             cause = "some features are, or nearly are, linear combinations of the others"
@@ -162,10 +161,10 @@ class GaussianClassifierFit(ClassifierFit):
     def _width(self) -> int:
         return 2 * sum(self.means.shape[-2:])
 
-    def __repr__(self) -> str:
-        classes, columns = self.means.shape[-2:]
-        parts = f"{self.placed_model.covariance!r}, {classes} classes, {columns} features"
-        return f"GaussianClassifierFit({self._state}, {parts})"
+    def _details(self) -> str:
+        model = self.placed_model
+        features = f", {shape[-1]} features" if (shape := getattr(self.means, "shape", ())) else ""
+        return f"{model.covariance!r}, {len(self._classes)} classes{features}"
 
 
 def _times(matrix: Float[Array, "M *M"], columns: Float[Array, "M N"]) -> Float[Array, "M N"]:

@@ -3,16 +3,16 @@
 import dataclasses
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxprml.bases import chain_features, chain_names, input_labels
+from jaxprml.bases import chain_features
 from jaxprml.likelihoods.base import Noise
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.fitted import Fit
 from jaxprml.models.frame import Frame
-from jaxprml.pytree import is_traced
+from jaxprml.printing import brief, is_concrete, listed
 from jaxprml.status import Status, first_status
 
 
@@ -45,12 +45,6 @@ class LinearFit(Fit):
             name = type(self.placed_model.likelihood).__name__
             raise AttributeError(f"A fit with the likelihood {name} has no noise_precision.")
         return 1 / self.noise_variance
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """A name for each row of `coef`."""
-        basis = jax.tree.map(lambda a: a[(0,) * self.status.ndim], self.placed_model.basis)
-        return chain_names(basis, input_labels(self.input_names, self.num_inputs))
 
     def features(self, x: Any) -> Float[Array, "*batch N M"]:
         """The placed basis functions at x."""
@@ -104,12 +98,14 @@ class LinearFit(Fit):
     def _width(self) -> int:
         return sum(self.coordinates.shape[self.status.ndim :])
 
-    def __repr__(self) -> str:
-        if is_traced(self) or self.status.ndim:
-            return f"{type(self).__name__}(batch={self.status.shape}, coef shape={self.coef.shape})"
-        with jnp.printoptions(precision=4, threshold=12):
-            numbers = f"coef={self.coef}, intercept={jnp.atleast_1d(self.intercept)}"
-        return f"{type(self).__name__}({Status(int(self.status)).name}, {numbers})"
+    def _details(self) -> str:
+        classes, coef = self.placed_model.classes, self.coef
+        text = brief(coef)
+        if is_concrete(coef) and not self.status.ndim:
+            names, rows = self.feature_names, np.asarray(coef)
+            text = listed(range(len(names)), lambda m: f"{names[m]!r}: {brief(rows[m])}", "{}")
+        shown = f"classes={brief(classes)}, " if classes else ""
+        return f"{shown}coef={text}, intercept={brief(self.intercept)}"
 
 
 class LinearClassifierFit(ClassifierFit, LinearFit):

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxprml import bases
-from jaxprml.inputs import Inputs, Names, Table, read_data, read_table
-from jaxprml.levels import Source, codes_of, recoding
+from jaxprml.inputs import Inputs, Names, Table, read_data
+from jaxprml.levels import Source, codes_of, present_in, recoding
 from jaxprml.models.base import Model, classes_of
-from jaxprml.pytree import is_traced
 
 
 class Schema(NamedTuple):
@@ -30,7 +29,7 @@ class Schema(NamedTuple):
 
 def settled[M: Model](model: M, x: Any, t: Any, weights: Any = None) -> tuple[M, Table]:
     """`model` with the classes, the column names and the levels of these rows, and x as numbers."""
-    model, present = model.with_classes(t), _present(weights)
+    model, present = model.with_classes(t), present_in(weights)
     if bases.reads_columns(basis := _basis(model)):
         source = Source.of("x", x, bases.stages(basis)[0].input_names, present)
         basis = bases.chain_with_inputs(basis, len(source.columns), source.names, source.levels)
@@ -46,7 +45,7 @@ def read_more(
     Shapes, labels and levels are checked here, and NaN by `raise_if_invalid` of the result.
     `prefix` starts the name of each argument in an error message.
     """
-    table = bases.read_for(_basis(model), f"{prefix}x", x, schema.input_names, _present(weights))
+    table = bases.read_for(_basis(model), f"{prefix}x", x, schema.input_names, present_in(weights))
     inputs = read_data(
         table,
         t,
@@ -71,7 +70,7 @@ def with_inputs_of[M: Model](model: M, inputs: Inputs) -> M:
     table, basis = inputs.x, _basis(model)
     if not (bases.reads_columns(basis) or table.levels):
         return model
-    source = Source.of("x", table.values, table.names, _present(inputs.weights))
+    source = Source.of("x", table.values, table.names, present_in(inputs.weights))
     count = len(source.columns)
     basis = bases.chain_with_inputs(
         basis, count, table.names, lambda j: table.levels.get(j) or source.levels(j)
@@ -95,11 +94,3 @@ def blank_row(model: Model, num_inputs: int) -> np.ndarray:
 
 def _basis(model: Model) -> bases.BasisLike:
     return getattr(model, "basis", None)
-
-
-def _present(weights: Any) -> Any:
-    """Which rows have weight, or `None` if that is traced."""
-    if weights is None:
-        return True
-    values = read_table("weights", weights).values
-    return None if is_traced(values) else np.asarray(values) != 0

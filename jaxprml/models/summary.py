@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.distributions import Normal, StudentT
+from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced, static
 
 _COLUMNS = "estimate", "std_error", "statistic", "p_value", "lower", "upper"
@@ -53,7 +54,7 @@ class Summary(Record):
     def __getitem__(self, name: str) -> dict[str, Array]:
         """The row of one coefficient."""
         if name not in self.names:
-            raise KeyError(f"{name!r} is not among the names {self.names}.")
+            raise KeyError(f"{name!r} is not among the names {listed(self.names)}.")
         axis, row = -2 if self.outputs else -1, self.names.index(name)
         return {column: jnp.take(getattr(self, column), row, axis) for column in _COLUMNS}
 

@@ -13,6 +13,7 @@ from jaxprml import kernels
 from jaxprml.arrays import map_in_turn
 from jaxprml.bases import chain_features
 from jaxprml.models.classifier import ClassifierFit
+from jaxprml.printing import brief, is_concrete
 from jaxprml.solvers.svm.expansion import Expansion
 from jaxprml.solvers.svm.pairs import pairs
 from jaxprml.solvers.svm.tiles import ROWS
@@ -94,8 +95,12 @@ class SVMFit(ClassifierFit):
     def warm_start(self) -> Float[Array, "N J"]:
         return self._columns * jnp.asarray(self.placed_model.kernel.is_definite, self.rows.dtype)
 
-    def __repr__(self) -> str:
-        return f"SVMFit({self._state}, classes={tuple(self._classes)}, model={self.placed_model})"
+    def _details(self) -> str:
+        text = f"classes={brief(self._classes)}, kernel={self.placed_model.kernel}"
+        if is_concrete(self.dual_coef) and not self.status.ndim:
+            used = np.abs(np.asarray(self.dual_coef)).reshape(len(self.dual_coef), -1) > 0
+            return f"{text}, {used.any(axis=1).sum():,} support vectors"
+        return text
 
     @property
     def _columns(self) -> Float[Array, "N J"]:

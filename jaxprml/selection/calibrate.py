@@ -33,9 +33,6 @@ class CalibratedFit(ClassifierFit):
     def log_proba(self, x: Float[Array, "N D"]) -> Float[Array, "N K"]:
         return self.link.log_proba(_decision_values(self.base, x))
 
-    def __repr__(self) -> str:
-        return f"CalibratedFit({self._state}, model={self.placed_model})"
-
 
 def calibrate(
     model: Model, x: Any, t: Any, criterion: KFold | HoldOut = KFold(5), *, weights: Any = None

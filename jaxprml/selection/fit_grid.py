@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprml.models.fitted import Fit
+from jaxprml.printing import statuses
 from jaxprml.pytree import Record, is_traced, static
 
 
@@ -33,6 +34,9 @@ class FitGrid(Record):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"FitGrid({statuses(self.status, 'shape')})"
 
     def __getitem__(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)

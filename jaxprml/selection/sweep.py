@@ -18,6 +18,7 @@ from jaxprml.models.base import Factored, Model, classes_of
 from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
 from jaxprml.models.reading import with_inputs_of
+from jaxprml.printing import brief, statuses
 from jaxprml.pytree import Record, is_traced, replace, static
 from jaxprml.selection.axes import Axis, read_axes
 from jaxprml.selection.criteria import Criterion
@@ -51,8 +52,8 @@ class Sweep(Record):
         return None if self._best_numbers is None else self._best_numbers | dict(self._best_choices)
 
     def __repr__(self) -> str:
-        best = "" if self.scores is None else f", best_score={self.best_score}, {self.best_params}"
-        return f"Sweep(shape={self.status.shape}{best})"
+        best = f", best_score={brief(self.best_score)}, best_params={brief(self.best_params)}"
+        return f"Sweep({statuses(self.status, 'shape')}{'' if self.scores is None else best})"
 
 
 def sweep(

@@ -17,6 +17,7 @@ from jaxprml.inputs import Inputs
 from jaxprml.models.base import Model
 from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
+from jaxprml.printing import brief, statuses
 from jaxprml.pytree import Record, is_traced, replace
 from jaxprml.selection.criteria import Criterion
 from jaxprml.selection.descend import Plan, State, Task, advance, prepare
@@ -58,15 +59,8 @@ class Tuning(Record):
     history: History
 
     def __repr__(self) -> str:
-        if is_traced(self) or self.status.ndim:
-            return f"Tuning(shape={self.status.shape})"
-        with np.printoptions(precision=4, threshold=8):
-            params = ", ".join(
-                f"{p}={map_leaves(np.asarray, v)}" for p, v in self.best_params.items()
-            )
-        return (
-            f"Tuning({Status(int(self.status)).name}, best_score={self.best_score:.6g}, {params})"
-        )
+        best = f"best_score={brief(self.best_score)}, best_params={brief(self.best_params)}"
+        return f"Tuning({statuses(self.status, 'shape')}, steps={brief(self.steps)}, {best})"
 
 
 def tune(
