@@ -1,5 +1,5 @@
 # Every target sets up what it needs in .venv. `make test PYTHON=/path/to/python` chooses the
-# interpreter that builds it, and ARGS goes to pytest or to the benchmark.
+# interpreter that builds it, and ARGS goes to pytest, the notebook runner or the benchmark.
 
 PYTHON ?= python3 python3.14 python3.13 python3.12 python
 WORKERS ?= $(shell $(BIN)/python -c 'import os; print(min(max(os.cpu_count() or 2, 2), 8))')
@@ -9,7 +9,7 @@ is_recent = $(1) -c 'import sys; sys.exit(sys.version_info < (3, 12))' >/dev/nul
 recent_python = $(shell for p in $(PYTHON); do $(call is_recent,$$p) && echo $$p && break; done)
 too_old = jaxprml needs Python 3.12 or newer: install it, or name it with PYTHON=/path/to/python
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-install lint docs notebooks bench bench-gpu
 .PRECIOUS: .venv/installed-%
 
 demo: .venv/installed-demo
@@ -19,13 +19,27 @@ demo: .venv/installed-demo
 test: .venv/installed-test
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
+test-install: .venv/installed-build
+	$(BIN)/python scripts/check_install.py
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Any warning fails the build, and every page is read afresh so that none is missed.
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
+	@echo "The manual is at build/docs/index.html"
+
+notebooks: .venv/installed-notebooks
+	$(BIN)/python notebooks/run.py $(ARGS)
+
 bench: .venv/installed-demo
 	@$(BIN)/python -m bench $(ARGS)
+
+bench-gpu: .venv/installed-test
+	@$(BIN)/python -m bench.gpu $(ARGS)
 
 # The stem names an extra of pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/pip
