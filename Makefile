@@ -29,8 +29,8 @@ lint: .venv/installed-dev
 
 # Any warning fails the build, and every page is read afresh so that none is missed.
 docs: .venv/installed-docs
-	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
-	@echo "The manual is at build/docs/index.html"
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/manual
+	@echo "The manual is at build/manual/docs/index.html"
 
 notebooks: .venv/installed-notebooks
 	$(BIN)/python notebooks/run.py $(ARGS)

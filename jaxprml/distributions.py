@@ -14,6 +14,8 @@ from jaxprml.inputs import read_table
 from jaxprml.labels import Classes
 from jaxprml.pytree import Record, is_traced, static
 
+__all__ = ["ClassProbabilities", "Distribution", "Normal", "StudentT"]
+
 
 def normal_log_density(residual: Array, precision: Any) -> Array:
     """ln N(residual | 0, 1/precision), PRML 1.46."""
