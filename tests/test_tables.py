@@ -151,6 +151,8 @@ def test_classifiers_match_scikit_learn():
     fit = jp.fit(jp.GaussianClassifier(basis=basis(True)), POLARS, LABELS)
     reference = discriminant_analysis.LinearDiscriminantAnalysis("lsqr").fit(REDUCED, LABELS)
     close(fit.predict_proba(FRAME), reference.predict_proba(REDUCED))
+    with pytest.raises(jp.FitError, match=r"singular.*OneHot\(drop_first=True\)"):
+        jp.fit(jp.GaussianClassifier(basis=basis()), FRAME, LABELS)
 
 
 def test_a_posterior_names_its_rows_and_takes_more():

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, epsilon, map_in_turn, take
-from jaxprml.bases import chain_features
+from jaxprml.bases import chain_features, chain_levels
 from jaxprml.models.classifier import ClassifierFit, log_of
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status
@@ -146,6 +146,8 @@ class GaussianClassifierFit(ClassifierFit):
             cause = f"the feature {name!r} is constant within {'each' if shared else 'that'} class"
         else:
             cause = "some features are, or nearly are, linear combinations of the others"
+            if chain_levels(model.basis, self.num_inputs):
+                cause += ", as a column's indicators are without OneHot(drop_first=True)"
         labels = self._classes
         subject = "shared covariance" if shared else f"covariance of class {labels[first]!r}"
         named = ", ".join(repr(labels[k]) for k in others[:_MOST_CLASSES_NAMED])
