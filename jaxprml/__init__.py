@@ -13,6 +13,7 @@ from jaxprml import (
     penalties,
     plot,
 )
+from jaxprml.models import sgd, streaming
 from jaxprml.models.belief import Posterior
 from jaxprml.models.budget import fit_budget
 from jaxprml.models.cells import CellVote
@@ -77,7 +78,9 @@ __all__ = [
     "replace",
     "save",
     "score",
+    "sgd",
     "static",
+    "streaming",
     "sweep",
     "tune",
 ]

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxprml.devices import auto_sharded
+
 # Bytes of temporaries that the lanes of one batch may hold together.
 MEMORY_BUDGET = 256 * 2**20
 
@@ -29,7 +31,7 @@ def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """`jax.jit` of the `precise` function. Its keyword-only arguments are static."""
     parameters = inspect.signature(function).parameters.values()
     names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-    return jax.jit(precise(function), static_argnames=names)
+    return jax.jit(auto_sharded(precise(function)), static_argnames=names)
 
 
 @compiled

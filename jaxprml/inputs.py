@@ -11,7 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import epsilon, map_leaves, ratio
+from jaxprml.devices import mesh_of, on_host, row_of, shard_rows
 from jaxprml.labels import Classes, is_missing
 from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced
@@ -48,8 +49,15 @@ class Data(Record):
         sizes = [jnp.abs(part.reshape(len(part), -1)) for part in (self.x, self.t)]
         limits = [jnp.max(jnp.where(present[:, None], s, 1), axis=0, keepdims=True) for s in sizes]
         keep |= jnp.all(sizes[0] <= 1e3 * limits[0], 1) & jnp.all(sizes[1] <= 1e3 * limits[1], 1)
-        rows = jnp.where(keep, jnp.arange(len(self.x)), jnp.argmax(self.weights))
-        return Data(self.x[rows], self.t[rows], self.weights)
+        x, t = (
+            jnp.where(
+                keep.reshape(-1, *[1] * (part.ndim - 1)),
+                part,
+                row_of(part, jnp.argmax(self.weights))[None],
+            )
+            for part in (self.x, self.t)
+        )
+        return Data(x, t, self.weights)
 
     def is_valid(self) -> Bool[Array, ""]:
         """Whether targets and weights are usable. Models check x as they pass over it."""
@@ -65,7 +73,7 @@ class Data(Record):
         if self.x.dtype != jnp.float32:
             return jnp.asarray(True)
         weights, x = jax.lax.stop_gradient((self.frequencies, self.x))
-        share, reference = weights / jnp.sum(weights), x[jnp.argmax(weights)][None]
+        share, reference = weights / jnp.sum(weights), row_of(x, jnp.argmax(weights))[None]
         mean = share @ (x - reference)
         size = jnp.abs(reference[0]) + share @ jnp.abs(x - reference)
         variance = share @ ratio(x - reference - mean[None], size[None]) ** 2
@@ -223,6 +231,31 @@ class Inputs(NamedTuple):
     #: The model that they were read for, which says how to read more.
     model: Any = None
 
+    def on_device(self, dtype: Any = None, mesh: Any = None) -> "Inputs":
+        """With `data` in one dtype, ready for compiled code. A `mesh` gets a part on each device.
+
+        Rows of weight 0 then fill the parts to one size.
+        """
+        given = self.data
+        x, t, weights = given.x, given.t, given.weights
+        if not len(x):
+            raise ValueError(f"{self.x.argument} and t have no rows.")
+        if dtype is None:
+            dtype = float_dtype(x) if self.classes else float_dtype(x, t)
+        if not mesh_of(given):  # Sharded rows have their dtype already, and stay where they are.
+            known = None if weights is None else readable(weights)
+            for table in (self.x, self.t):
+                _refuse_what_dtype_loses(
+                    table, dtype, None if known is None else known.nonzero()[0]
+                )
+        if mesh is None:
+            return self._replace(data=map_leaves(lambda a: to_device(a, dtype), given))
+        if weights is None and len(x) % mesh.size:
+            weights = np.ones(len(x))  # type: ignore[assignment]
+        x, t = (shard_rows(part, dtype, mesh, "edge") for part in (x, t))
+        weights = None if weights is None else shard_rows(weights, dtype, mesh, "constant")
+        return self._replace(data=Data(x, t, weights))
+
     def raise_if_invalid(self) -> None:
         """Name the first bad value. Only called after a failure: it costs a pass over the rows."""
         present: Any = True
@@ -240,17 +273,16 @@ class Inputs(NamedTuple):
         raise_unless_finite(self.t, present)
 
 
-def read_data(
+def read_rows(
     x: Any,
     t: Any,
     weights: Any = None,
     *,
     target_columns: Names = None,
     classes: Classes | None = None,
-    dtype: Any = None,
     prefix: str = "",
 ) -> Inputs:
-    """Check shapes and types, and put x, t and weights on the device in one dtype."""
+    """Check the shapes and types of x, t and weights. Their values stay as and where they are."""
     x = as_matrix(read_table(f"{prefix}x", x))
     t = t if classes is None else classes.indices_of(f"{prefix}t", t)
     t = read_table(f"{prefix}t", t, target_columns)
@@ -260,11 +292,6 @@ def read_data(
             f"{t.argument} must have shape ({rows},) or ({rows}, K) to match the {rows} rows of x, "
             f"but it has shape {t.values.shape}."
         )
-    if rows == 0:
-        raise ValueError(f"{x.argument} and t have no rows.")
-    if dtype is None:
-        dtype = float_dtype(x.values) if classes else float_dtype(x.values, t.values)
-    frequencies, present = None, None
     if weights is not None:
         weights = read_table("weights", weights)
         if weights.values.shape != (rows,):
@@ -272,11 +299,7 @@ def read_data(
                 f"weights must have shape ({rows},), one per row of x, "
                 f"but they have shape {weights.values.shape}."
             )
-        frequencies = to_device(weights.values, dtype)
-        present = None if is_traced(weights.values) else np.flatnonzero(np.asarray(weights.values))
-    for table in (x, t):
-        _refuse_what_dtype_loses(table, dtype, present)
-    data = Data(to_device(x.values, dtype), to_device(t.values, dtype), frequencies)
+    data = Data(x.values, t.values, None if weights is None else weights.values)
     return Inputs(data, x, t, weights, classes)
 
 
@@ -311,7 +334,7 @@ def as_matrix(table: Table) -> Table:
 def readable(values: Any) -> Any:
     """`values` on the host, or `None` under `jit` or `vmap`. `grad` alone hides nothing."""
     values = jax.lax.stop_gradient(values) if is_traced(values) else values
-    return None if is_traced(values) else np.asarray(values)
+    return None if is_traced(values) else on_host(values)
 
 
 def raise_unless_finite(table: Table, present: Any = True) -> None:

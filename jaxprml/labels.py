@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from jaxprml.devices import on_host
 from jaxprml.pytree import is_traced
 
 # More distinct fractional values than this are a regression target, passed by mistake.
@@ -165,7 +166,7 @@ def read_labels(argument: str, t: Any) -> tuple[Any, bool]:
     elif np.ma.isMaskedArray(t):
         labels = np.array(t.tolist(), object)
     else:
-        labels = np.asarray(t)
+        labels = on_host(t)
         if labels.dtype.kind in "US" and not isinstance(t, np.ndarray):
             labels = np.array(t, object)  # NumPy would turn a NaN among words into "nan".
     if labels.ndim != 1 and labels.shape[1:] != (1,):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -190,6 +191,23 @@ def in_domain(model: Any) -> jax.Array:
         if "domain" in metadata and value is not None
     ]
     return functools.reduce(jnp.logical_and, checks, jnp.asarray(True))
+
+
+def agrees(given: Any, kept: Any, tolerance: float = 1e-6) -> Any:
+    """Whether `given` is `kept`, but for fields that it leaves to be placed. It may be traced."""
+    outlines = (jax.tree.structure(tree, is_leaf=lambda a: a is None) for tree in (given, kept))
+    values, agreed = dict(jax.tree.leaves_with_path(kept)), []
+    if operator.ne(*outlines):
+        return False
+    for path, value in jax.tree.leaves_with_path(given):
+        if path not in values or np.shape(value) != np.shape(values[path]):
+            return False
+        a, b = (jax.lax.stop_gradient(v) if is_traced(v) else v for v in (value, values[path]))
+        if is_traced((a, b)):
+            agreed.append(jnp.allclose(a, b, tolerance, 0))
+        elif not np.allclose(a, b, tolerance, 0):
+            return False
+    return functools.reduce(operator.and_, agreed, True)
 
 
 def replace[T](model: T, changes: Mapping[str, Any]) -> T:

@@ -31,6 +31,7 @@ RUNGS = [
         "status",
         "pytree",
         "arrays",
+        "devices",
     },
 ]
 STAND_ALONE = {"oracles", "datasets"}

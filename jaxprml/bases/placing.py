@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxprml.devices import row_of
+
 type Rows = Float[Array, "N D"]
 type Weights = Float[Array, " N"]
 
@@ -24,7 +26,7 @@ _CLUSTER_STEPS = 6
 def _distribution(x: Rows, weights: Weights) -> tuple[Rows, Float[Array, "N 1"]]:
     """The rows, with one that counts in place of each that does not, and their probabilities."""
     weights = jnp.asarray(weights, x.dtype)
-    stand_in = jax.lax.dynamic_index_in_dim(x, jnp.argmax(weights))
+    stand_in = row_of(x, jnp.argmax(weights))[None]
     return jnp.where(weights[:, None] > 0, x, stand_in), (weights / weights.sum())[:, None]
 
 

@@ -1,7 +1,7 @@
 """What `fit`, `score`, `sweep` and `tune` need from a model."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -56,6 +56,9 @@ class Model(Module):
 
     A classifier also has `classes`. Its `data.t` holds their indices, as floats.
     """
+
+    #: Whether the fit needs only sums over the rows, so that these can lie on many devices.
+    shards_rows: ClassVar[bool] = False
 
     def fit_arrays(self, data: Data, init: Any, limits: Limits) -> Fit:
         """The last iterate and its status."""

@@ -1,25 +1,42 @@
-"""Many rows reduced to a few that give a Gaussian likelihood the same value everywhere."""
+"""A few rows that give a Gaussian likelihood the same value as many, at all coefficients."""
+
+from typing import Self
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from jaxprml.models.setup import Condensed, Setup
-from jaxprml.solvers.design import Design
+from jaxprml.inputs import Data
+from jaxprml.models.frame import Frame
+from jaxprml.solvers.reduced import Reduced, ReducedDesign, Sums
 
 
-def condense(setup: Setup) -> Condensed:
-    """With design = Q R, |t - design @ u|² = |Qᵀt - R u|² + |t - Q Qᵀt|²: P rows, and one more."""
-    data, size = setup.data, setup.design.shape[1] + 1
-    root = jnp.sqrt(data.frequencies)[:, None]
-    t = root * data.t.reshape(len(root), -1)
-    q, r = jnp.linalg.qr(root * setup.design.matrix())
-    inside = q.T @ t
-    t = jnp.vstack([inside, jnp.linalg.norm(t - q @ inside, axis=0)])
-    # The rows share the total weight, which the noise and the evidence depend on.
-    weight = jnp.sum(data.frequencies) / size
-    return Condensed(
-        x=jnp.zeros_like(data.x[:size]),
-        t=t.reshape(size, *data.t.shape[1:]) / jnp.sqrt(weight),
-        weights=jnp.full(size, weight),
-        frame=setup.frame,
-        design=Design(jnp.pad(r, ((0, 1), (0, 0))) / jnp.sqrt(weight)),
-    )
+class Condensed(Data):
+    """The rows exist only as a design. Their x only shows the range of the inputs."""
+
+    frame: Frame
+    design: ReducedDesign
+    drift: Sums
+
+    @classmethod
+    def of(
+        cls, rows: Reduced, frame: Frame, count: Array, bounds: Float[Array, "2 D"], flat: bool
+    ) -> Self:
+        """`rows`, which are in `frame` and stand for `count`. A `flat` t has shape (N,)."""
+        # The rows share the total weight, which the noise and the evidence depend on.
+        size = len(rows.design)
+        weight = count / size
+        centring = jnp.zeros_like(rows.design[0])
+        if frame.center is not None:
+            centring = centring.at[1:].set(frame.center)
+        t, (gram, cross, total) = rows.t / jnp.sqrt(weight), rows.drift
+        return cls(
+            x=bounds[jnp.arange(size) % 2],
+            t=t[:, 0] if flat else t,
+            weights=jnp.full(size, weight),
+            frame=frame,
+            design=ReducedDesign(rows.design / jnp.sqrt(weight), centring=centring),
+            drift=Sums(gram, cross[:, 0], total[0]) if flat else rows.drift,
+        )
+
+    def without_wild_rows(self) -> Data:
+        return self

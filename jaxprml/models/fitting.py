@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 
 from jaxprml.arrays import compiled, map_leaves, under_jit
-from jaxprml.inputs import Data, Inputs, read_data
+from jaxprml.devices import require_mesh
+from jaxprml.inputs import Data, Inputs, read_rows
 from jaxprml.models.base import Model, classes_of
 from jaxprml.models.fitted import Fit
 from jaxprml.models.reading import settled
@@ -27,6 +29,7 @@ def fit(
     tol: Any = None,
     max_steps: Any = None,
     strict: bool = True,
+    mesh: Mesh | None = None,
 ) -> Any:
     """Minimise `-sum(weights * log_prob(f, t)) + penalty(coef)`. The model implies the solver.
 
@@ -41,12 +44,13 @@ def fit(
         max_steps: a cap on Newton steps or working-set rounds.
         strict: if true, a failed fit raises `jp.FitError`, or under `jit` and `vmap` has NaN
             values and derivatives. If false, it returns its last iterate and its `status`.
+        mesh: devices to shard the rows of a `Linear` model over, if they are not sharded already.
 
     >>> fit = jp.fit(jp.Linear(jp.bases.Polynomial(2)), [0, 1, 2, 3], [1, 2, 5, 10])
     >>> print(np.round(fit.predict([4, 5]), 6))
     [17. 26.]
     """
-    model, inputs = read_call(model, x, t, weights)
+    model, inputs = read_call(model, x, t, weights, mesh)
     if init is not None:
         init = model.read_init(init, inputs.data)
     result = fit_data(model, inputs.data, init, read_limits(tol, max_steps), strict)
@@ -88,11 +92,20 @@ def require_model(model: Any) -> None:
         raise TypeError(f"model must be a model such as jp.Linear(), not {model!r}.{hint}")
 
 
-def read_call[M: Model](model: M, x: Any, t: Any, weights: Any) -> tuple[M, Inputs]:
-    """The model and the data of a call, in one dtype."""
+def read_call[M: Model](
+    model: M, x: Any, t: Any, weights: Any, mesh: Any = None
+) -> tuple[M, Inputs]:
+    """The model and the data of a call, in one dtype. With a `mesh`, the rows are sharded."""
     require_model(model)
+    require_mesh(mesh)
+    if mesh is not None and not model.shards_rows:
+        raise TypeError(
+            f"The rows of a {type(model).__name__} cannot be sharded. Leave mesh out, or give it "
+            "to jp.sweep or jp.bootstrap, which share out whole fits."
+        )
     model, table = settled(model, x, t, weights)
-    inputs = read_data(table, t, weights, classes=classes_of(model))._replace(model=model)
+    inputs = read_rows(table, t, weights, classes=classes_of(model))._replace(model=model)
+    inputs = inputs.on_device(mesh=mesh)
     return in_dtype(model, inputs.data.x.dtype), inputs
 
 

@@ -13,15 +13,16 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import dot, epsilon
+from jaxprml.arrays import dot, epsilon, ratio
 from jaxprml.bases import Basis, BasisLike, Polynomial, Standardize, chain_features, stages
+from jaxprml.devices import mesh_of, row_of
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
 
 _SAMPLE_ROWS = 2048
 
 
-class _Tail(NamedTuple):
+class Tail(NamedTuple):
     """A basis that ends in a polynomial, whose monomials may then be standardised."""
 
     before: tuple[Basis, ...]
@@ -29,13 +30,48 @@ class _Tail(NamedTuple):
     standardize: Standardize | None
 
     @classmethod
-    def of(cls, basis: BasisLike) -> "_Tail | None":
+    def of(cls, basis: BasisLike) -> "Tail | None":
         match stages(basis):
             case (*before, Polynomial() as polynomial) if polynomial.degree > 1:
                 return cls(tuple(before), polynomial, None)
             case (*before, Polynomial() as polynomial, Standardize() as last):
                 return cls(tuple(before), polynomial, last) if polynomial.degree > 1 else None
         return None
+
+
+class Extent(NamedTuple):
+    """Where the inputs of a final polynomial lie."""
+
+    mean: Float[Array, " D"]
+    spread: Float[Array, " D"]
+
+    @classmethod
+    def of(cls, basis: BasisLike, x: Array, weights: Array) -> "Extent | None":
+        """The mean of the inputs and their mean distance from it, if `basis` has a `Tail`."""
+        if not (tail := Tail.of(basis)):
+            return None
+        z, weights = lax.stop_gradient((chain_features(tail.before, x), weights))
+        share = ratio(weights, jnp.sum(weights))
+        mean = mean_row(z, share)
+        return cls(mean, share @ jnp.abs(z - mean[None]))
+
+    @property
+    def rounding(self) -> Float[Array, " D"]:
+        """The spread that an input may have and yet be constant."""
+        least = float(jnp.finfo(self.mean.dtype).tiny) ** 0.5
+        return 8 * epsilon(self.mean) * jnp.abs(self.mean) + least  # type: ignore[no-any-return]
+
+    def mapping(self) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
+        """An origin with few bits, and a power of two: they map whole numbers without rounding."""
+        exponent = jnp.frexp(2 * jnp.maximum(self.spread, self.rounding))[1]
+        scale = jnp.ldexp(jnp.ones_like(self.mean), exponent)
+        return jnp.round(32 * self.mean / scale) * scale / 32, scale
+
+
+def mean_row(values: Float[Array, "N M"], share: Float[Array, " N"]) -> Float[Array, " M"]:
+    """share @ values, which is exact for a constant column."""
+    reference = row_of(values, jnp.argmax(share))
+    return reference + jnp.sum(share[:, None] * (values - reference[None]), axis=0)
 
 
 class Frame(Record):
@@ -48,19 +84,13 @@ class Frame(Record):
     offset: Float[Array, "*K"] | None = None
 
     @classmethod
-    def for_polynomial(cls, basis: BasisLike, x: Array, weights: Array, lam: Any) -> "Frame":
-        """The map for the inputs of a final polynomial, if any. `lam` is its weakest ridge."""
-        if not (tail := _Tail.of(basis)):
-            return cls()
-        before, polynomial, standardize = tail
-        z, weights, lam = lax.stop_gradient((chain_features(before, x), weights, lam))
-        share = weights / jnp.sum(weights)
-        mean = share @ z
-        spread = share @ jnp.abs(z - mean[None])
-        # Powers of two, and an origin with few bits, map whole numbers without rounding.
-        varies = spread > 8 * epsilon(z) * jnp.abs(mean)
-        scale = jnp.ldexp(jnp.ones_like(mean), jnp.frexp(jnp.where(varies, 2 * spread, 1))[1])
-        origin = jnp.where(varies, jnp.round(32 * mean / scale) * scale / 32, z[jnp.argmax(share)])
+    def for_polynomial(cls, basis: BasisLike, extent: Extent, lam: Any) -> "Frame":
+        """The map for the inputs of a final polynomial. `lam` is its weakest ridge, per row."""
+        tail = Tail.of(basis)
+        assert tail is not None
+        _, polynomial, standardize = tail
+        varies, (origin, scale) = extent.spread > extent.rounding, extent.mapping()
+        origin, scale = jnp.where(varies, origin, extent.mean), jnp.where(varies, scale, 1)
         # The map moves ill-conditioning from the design to the penalty, so a strong penalty
         # is better off without it.
         raw_growth = jnp.max(jnp.abs(origin) + scale, initial=1)
@@ -68,7 +98,7 @@ class Frame(Record):
         balance = polynomial.degree * jnp.log(raw_growth / mapped_growth)
         if standardize:
             balance = (1 - polynomial.degree) * jnp.log1p(jnp.max(jnp.abs(origin) / scale))
-        strong = jnp.log(lam / jnp.sum(weights)) > balance
+        strong = jnp.log(lax.stop_gradient(lam)) > balance
         return cls(None, jnp.where(strong, 0, origin), jnp.where(strong, 1, scale))
 
     def centred_on(self, features: Float[Array, "N M"], weights: Any, robust: bool) -> "Frame":
@@ -91,7 +121,7 @@ class Frame(Record):
 
     def features(self, basis: BasisLike, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
         """The design matrix before centring."""
-        if self.origin is None or self.scale is None or not (tail := _Tail.of(basis)):
+        if self.origin is None or self.scale is None or not (tail := Tail.of(basis)):
             return chain_features(basis, x)
         z = chain_features(tail.before, x)
         return tail.polynomial.features((z - self.origin[None]) / self.scale[None])
@@ -102,7 +132,7 @@ class Frame(Record):
 
     def monomials(self, basis: BasisLike) -> Float[Array, "P P"] | None:
         """The map to the coefficients of the basis, constant first, if the inputs are mapped."""
-        if self.origin is None or self.scale is None or not (tail := _Tail.of(basis)):
+        if self.origin is None or self.scale is None or not (tail := Tail.of(basis)):
             return None
         matrix = tail.polynomial.change_of_variables(self.origin, self.scale)
         return tail.standardize.standard_coefficients(matrix) if tail.standardize else matrix
@@ -146,10 +176,13 @@ def _rough_median(features: Float[Array, "N M"], weights: Array | None) -> Float
     """Medians of three, three times over, of 27 rows: sorting every column would be slow."""
     places = (np.arange(27) + 0.5) / 27
     rows: Any = (places * len(features)).astype(int)
-    if weights is not None:
+    if weights is not None and mesh_of(weights):  # A running sum would gather the weights.
+        distance = jnp.abs(jnp.arange(len(weights))[None] - rows[:, None])
+        rows = jnp.argmin(jnp.where(weights[None] > 0, distance, len(weights)), axis=1)
+    elif weights is not None:
         running = jnp.cumsum(weights)
         rows = jnp.searchsorted(running, running[-1] * places.astype(running.dtype))
-    values = features[rows]
+    values = row_of(features, rows)
     for _ in range(3):
         a, b, c = jnp.split(values, 3)
         values = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))

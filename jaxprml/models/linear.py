@@ -15,8 +15,8 @@ from jaxprml.labels import Classes
 from jaxprml.likelihoods import Gaussian, Likelihood
 from jaxprml.models import ridge
 from jaxprml.models.base import Folds, Model, Then
-from jaxprml.models.condensed import condense
 from jaxprml.models.evidence import IMPROPER, Joint, require_gaussian_prior, spread_of
+from jaxprml.models.fitting import require_model
 from jaxprml.models.frame import Frame
 from jaxprml.models.grid import suggest
 from jaxprml.models.lam_path import fit_lam_path
@@ -51,6 +51,8 @@ class Linear(Model):
     likelihood: Likelihood = Gaussian()
     penalty: Penalty | None = None
     intercept: bool | Literal["penalized"] = static(default=True)
+
+    shards_rows = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "basis", as_chain(self.basis))
@@ -152,7 +154,7 @@ class Linear(Model):
         if moves_basis or not tall or not isinstance(self.likelihood, Gaussian):
             return self, data
         setup = Setup.of(self, data)
-        return setup.model, condense(setup)  # type: ignore[return-value]
+        return setup.model, setup.condensed()  # type: ignore[return-value]
 
     def factors(self, paths: Collection[str], data: Data) -> bool:
         plain_rows = type(data) is Data and self.count_columns(data) > 0
@@ -232,3 +234,10 @@ class Linear(Model):
                 f"{rows * columns * data.x.dtype.itemsize / 1e9:,.0f} GB. Use a smaller basis."
             )
         return columns
+
+
+def require_linear(model: Any, subject: str) -> None:
+    """Refuse what is not a `Linear` model."""
+    require_model(model)
+    if not isinstance(model, Linear):
+        raise TypeError(f"{subject} takes a jp.Linear model, not a {type(model).__name__}.")

@@ -1,30 +1,28 @@
 """`jp.posterior`: the Bayesian treatment of a `Linear` model, PRML 3.3 and 4.5."""
 
-import contextlib
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxprml import solvers
 from jaxprml.arrays import compiled, map_leaves, select
-from jaxprml.bases import chain_levels, chain_with_inputs
-from jaxprml.inputs import Data, Inputs, Table, as_matrix, float_dtype, readable
+from jaxprml.inputs import Data, Inputs, Table, as_matrix, float_dtype
 from jaxprml.models.base import classes_of
 from jaxprml.models.belief import ClassifierPosterior, Posterior
+from jaxprml.models.condensed import Condensed
 from jaxprml.models.evidence import Joint, require_gaussian_prior, spread_of
 from jaxprml.models.fitting import (
     in_dtype,
     quick_then_careful,
     raise_if_failed,
     read_call,
-    require_model,
 )
-from jaxprml.models.linear import Linear
-from jaxprml.models.reading import Schema, blank_row, read_more, settled
+from jaxprml.models.linear import Linear, require_linear
+from jaxprml.models.reading import Schema, basis_as_in, blank_row, read_more, settled
 from jaxprml.models.setup import Setup
+from jaxprml.pytree import agrees
 from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.solvers.spread import Spread
 
@@ -53,15 +51,13 @@ def posterior(
     >>> print(belief.coef.round(4), belief.covariance.round(4), belief.log_evidence.round(4))
     [0.6667] [[0.3333]] -2.7205
     """
-    require_model(model)
-    if not isinstance(model, Linear):
-        raise TypeError(f"posterior takes a jp.Linear model, not a {type(model).__name__}.")
+    require_linear(model, "posterior")
     require_gaussian_prior(model.penalty)
     if prior is not None:
         model = _continuing(model, prior)
     model, inputs = _read_rows(model, x, t, weights, prior)
     earlier = prior and prior.updated(input_names=None, target_names=None)
-    result = quick_then_careful(_posterior, model, inputs.data, earlier)
+    result = quick_then_careful(infer, model, inputs.data, earlier)
     raise_if_failed(result.status, model, inputs, "The posterior")
     return result.updated(
         input_names=prior.input_names if prior else inputs.x.names,
@@ -73,20 +69,13 @@ def _continuing(model: Linear, prior: Any) -> Linear:
     """`model` with the prior's basis, penalty and classes, from which it may not differ."""
     if not isinstance(prior, Posterior) or prior.status.ndim:
         raise TypeError(f"prior must be a single result of jp.posterior, not {prior!r}.")
-    earlier, count = prior.placed_model, prior.num_inputs
-    levels = chain_levels(earlier.basis, count)
-    with contextlib.suppress(ValueError, KeyError):  # Then it differs, as is found below.
-        basis = chain_with_inputs(model.basis, count, prior.input_names, levels.__getitem__)
-        model = model.updated(basis=basis)
-    given = jax.tree.leaves_with_path((model.basis, model.penalty))
-    kept = dict(jax.tree.leaves_with_path((earlier.basis, earlier.penalty)))
-    values = [(readable(value), readable(kept.get(path, np.nan))) for path, value in given]
+    earlier = prior.placed_model
+    given = basis_as_in(model, earlier, prior.schema), model.penalty
     if (
         type(model.likelihood) is not type(earlier.likelihood)
         or model.likelihood.has_unknown_noise != earlier.likelihood.has_unknown_noise
         or model.intercept != earlier.intercept
-        or _outline((model.basis, model.penalty)) != _outline((earlier.basis, earlier.penalty))
-        or any(a is not None and b is not None and not _agree(a, b) for a, b in values)
+        or agrees(given, (earlier.basis, earlier.penalty)) is False
     ):
         raise ValueError(
             "The model differs from that of the prior, which settles the basis, the penalty and "
@@ -94,15 +83,6 @@ def _continuing(model: Linear, prior: Any) -> Linear:
         )
     likelihood = earlier.likelihood if classes_of(earlier) else model.likelihood
     return earlier.updated(likelihood=likelihood)  # type: ignore[no-any-return]
-
-
-def _outline(parts: Any) -> Any:
-    """Their kinds and static fields, whether or not they are placed."""
-    return jax.tree.structure(parts, is_leaf=lambda part: part is None)
-
-
-def _agree(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and bool(np.allclose(a, b, rtol=1e-6, atol=0))
 
 
 def _read_rows(
@@ -130,10 +110,11 @@ def _read_rows(
 
 
 @compiled
-def _posterior(model: Linear, data: Data, prior: Posterior | None, *, careful: bool) -> Posterior:
+def infer(model: Linear, data: Data, prior: Posterior | None, *, careful: bool) -> Posterior:
+    """`posterior` on arrays, without its errors."""
     setup, weights, empty = _set_up(model, data, prior)
 
-    def infer(problem: Problem, earlier: Any) -> tuple[Solution, Joint, Spread]:
+    def infer_one(problem: Problem, earlier: Any) -> tuple[Solution, Joint, Spread]:
         joint, belief = earlier or (Joint.of_prior(problem), None)
         problem, start = problem.updated(prior=belief), belief.mean if belief else problem.zeros()
         solution = solvers.solve(problem, start, Limits(careful=careful))
@@ -142,7 +123,9 @@ def _posterior(model: Linear, data: Data, prior: Posterior | None, *, careful: b
         spread = spread_of(problem, solution.u, careful, _DENSE)
         return solution, joint.with_rows(problem, solution), spread
 
-    solution, joint, spread = setup.by_target(infer, prior and (prior.joint, prior.precisions()))
+    solution, joint, spread = setup.by_target(
+        infer_one, prior and (prior.joint, prior.precisions())
+    )
     fit = setup.finish(solution).unless_unresolved(spread.resolved)
     if prior is not None:
         fit = fit.updated(status=jnp.where(prior.ok, fit.status, prior.status))
@@ -160,7 +143,7 @@ def _set_up(model: Linear, data: Data, prior: Posterior | None) -> tuple[Setup, 
     If so, the solver gets blank rows to work on, and its answer is to be set aside.
     """
     weights, empty = data.frequencies, jnp.all(data.frequencies == 0) & model.is_placed
-    if data.weights is not None:
+    if data.weights is not None and not isinstance(data, Condensed):
         x = jnp.full_like(data.x, blank_row(model, data.x.shape[1])[None])
         stand_in = Data(x, jnp.zeros_like(data.t), jnp.ones_like(weights))
         data = select(empty, stand_in, data.without_wild_rows())

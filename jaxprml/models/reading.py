@@ -1,11 +1,12 @@
 """The rows of a call, read as a model's basis and classes need them."""
 
+import contextlib
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxprml import bases
-from jaxprml.inputs import Inputs, Names, Table, read_data
+from jaxprml.inputs import Inputs, Names, Table, read_rows
 from jaxprml.levels import Source, codes_of, present_in, recoding
 from jaxprml.models.base import Model, classes_of
 
@@ -40,21 +41,21 @@ def settled[M: Model](model: M, x: Any, t: Any, weights: Any = None) -> tuple[M,
 def read_more(
     model: Model, schema: Schema, x: Any, t: Any, weights: Any = None, *, prefix: str = ""
 ) -> Inputs:
+    """`read_part`, on the device."""
+    return read_part(model, schema, x, t, weights, prefix=prefix).on_device(schema.dtype)
+
+
+def read_part(
+    model: Model, schema: Schema, x: Any, t: Any, weights: Any = None, *, prefix: str = ""
+) -> Inputs:
     """More rows for a model that `read_call` or a fit has settled. Frames are matched by name.
 
     Shapes, labels and levels are checked here, and NaN by `raise_if_invalid` of the result.
     `prefix` starts the name of each argument in an error message.
     """
     table = bases.read_for(_basis(model), f"{prefix}x", x, schema.input_names, present_in(weights))
-    inputs = read_data(
-        table,
-        t,
-        weights,
-        target_columns=schema.target_names,
-        classes=classes_of(model),
-        dtype=schema.dtype,
-        prefix=prefix,
-    )
+    names, classes = schema.target_names, classes_of(model)
+    inputs = read_rows(table, t, weights, target_columns=names, classes=classes, prefix=prefix)
     shapes = {"x": (schema.num_inputs,), "t": schema.target_shape}
     for name, shape in shapes.items():
         if (found := getattr(inputs.data, name).shape)[1:] != shape:
@@ -82,6 +83,15 @@ def with_inputs_of[M: Model](model: M, inputs: Inputs) -> M:
                 "To compare models that read it differently, call jp.score on each."
             )
     return model.updated(basis=basis)
+
+
+def basis_as_in(model: Model, earlier: Model, schema: Schema) -> bases.BasisLike:
+    """The basis of `model` with the names and levels of a settled one, so that the two compare."""
+    count, basis = schema.num_inputs, _basis(model)
+    levels = bases.chain_levels(_basis(earlier), count)
+    with contextlib.suppress(ValueError, KeyError):  # Then they differ anyway.
+        basis = bases.chain_with_inputs(basis, count, schema.input_names, levels.__getitem__)
+    return basis
 
 
 def blank_row(model: Model, num_inputs: int) -> np.ndarray:

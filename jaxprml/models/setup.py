@@ -9,17 +9,19 @@ from jaxtyping import Array, Bool
 
 from jaxprml import solvers
 from jaxprml.arrays import finite_where_absent, when
-from jaxprml.bases import BasisLike, chain_levels, place_chain
+from jaxprml.bases import chain_levels, place_chain
 from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
 from jaxprml.models.base import classes_of
-from jaxprml.models.frame import Frame
+from jaxprml.models.condensed import Condensed
+from jaxprml.models.frame import Extent, Frame
 from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
-from jaxprml.penalties import Penalty, Scaled
+from jaxprml.penalties import Scaled
 from jaxprml.pytree import in_domain
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.problem import Limits, Problem, Solution
+from jaxprml.solvers.reduced import Reduced, ReducedProblem, Sums
 from jaxprml.status import Status, first_status
 
 if TYPE_CHECKING:
@@ -27,16 +29,6 @@ if TYPE_CHECKING:
 
 # Up to this many columns a wide polynomial is still solved on mapped inputs, not in the dual.
 _SMALL_POLYNOMIAL = 64
-
-
-class Condensed(Data):
-    """A few rows that stand for many. They exist only as a design, and their x means nothing."""
-
-    frame: Frame
-    design: Design
-
-    def without_wild_rows(self) -> Data:
-        return self
 
 
 class Setup(NamedTuple):
@@ -56,7 +48,8 @@ class Setup(NamedTuple):
         mapped = model.count_columns(data) <= max(len(x), _SMALL_POLYNOMIAL) and not raw
         basis = place_chain(model.basis, x, weights)
         if not earlier:
-            frame = _polynomial_frame(model, basis, data) if mapped else Frame()
+            extent = Extent.of(basis, x, weights) if mapped else None
+            frame = polynomial_frame(model.updated(basis=basis), extent, jnp.sum(weights))
         features = frame.features(basis, x)
         if basis and data.weights is not None:
             features = finite_where_absent(features, weights)
@@ -66,7 +59,9 @@ class Setup(NamedTuple):
             model.updated(basis=basis), data, frame, frame.design(features, model.intercept)
         )
         setup = setup.reweighted(data.weights)
-        if earlier and earlier.offset is not None:  # A class is absent only if it always was.
+        if earlier and earlier.offset is None:
+            return setup._replace(frame=earlier)
+        if earlier:  # A class is absent only if it always was.
             offset = jnp.where(setup.frame.offset == earlier.offset, earlier.offset, 0)
             return setup._replace(frame=frame.updated(offset=offset))
         return setup
@@ -77,6 +72,13 @@ class Setup(NamedTuple):
         if self.free:
             offset = self.model.likelihood.infinite_intercept(data.t, data.frequencies)
         return self._replace(data=data, frame=self.frame.updated(offset=offset))
+
+    def condensed(self) -> Condensed:
+        """As few rows as give a Gaussian likelihood the same value."""
+        data = self.data
+        rows = Reduced.of(self.design, data.t.reshape(len(data.t), -1), data.frequencies)
+        bounds = jnp.zeros_like(data.x[:2])
+        return Condensed.of(rows, self.frame, jnp.sum(data.frequencies), bounds, data.t.ndim == 1)
 
     @property
     def has_one_hessian(self) -> bool:
@@ -105,14 +107,15 @@ class Setup(NamedTuple):
         elif penalty:
             penalty, penalty_axes = penalty.by_target((penalised, *t.shape[1:]))
 
-        def run(t: Array, likelihood: Likelihood, penalty: Penalty | None, u: Any) -> Any:
-            parts = likelihood, penalty, transform, free, self.frame.offset
-            return function(kind(self.design, t, weights, *parts), u)
+        def run(t: Array, likelihood: Likelihood, penalty: Any, drift: Any, u: Any) -> Any:
+            parts = self.design, t, weights, likelihood, penalty, transform, free, self.frame.offset
+            return function(ReducedProblem(*parts, drift=drift) if drift else kind(*parts), u)
 
+        drift = self.data.drift if isinstance(self.data, Condensed) else None
         if t.ndim == 1:
-            return run(t, likelihood, penalty, u)
-        axes = 1, likelihood_axes, penalty_axes, -1
-        return jax.vmap(run, axes, out_axes=-1)(t, likelihood, penalty, u)
+            return run(t, likelihood, penalty, drift, u)
+        axes = 1, likelihood_axes, penalty_axes, drift and Sums(None, 1, 0), -1  # type: ignore[arg-type]
+        return jax.vmap(run, axes, out_axes=-1)(t, likelihood, penalty, drift, u)
 
     def solve(self, init: Array | None, limits: Limits) -> Solution:
         """Every target's solution, starting from the intercept and coefficients in `init`."""
@@ -163,12 +166,13 @@ class Setup(NamedTuple):
         return fit.at(u.reshape(-1, *model.likelihood.outputs) if model.likelihood.outputs else u)
 
 
-def _polynomial_frame(model: "Linear", basis: BasisLike, data: Data) -> Frame:
+def polynomial_frame(model: "Linear", extent: Extent | None, count: Array) -> Frame:
+    """The map to solve a placed model in, if it ends in a polynomial of inputs with this extent."""
     penalty = model.penalty
     lam = penalty.lam if isinstance(penalty, Scaled) else 0.0
     # Without a constant, a shift changes the span. A kink sits on the raw coefficients, and so
     # does the rule that some of a softmax's rows sum to zero.
     on_raw = (penalty and penalty.has_kink) or (model.likelihood.outputs and jnp.ndim(lam))
-    if on_raw or not model.intercept:
+    if on_raw or not model.intercept or extent is None:
         return Frame()
-    return Frame.for_polynomial(basis, data.x, data.frequencies, jnp.min(lam))
+    return Frame.for_polynomial(model.basis, extent, jnp.min(lam) / count)

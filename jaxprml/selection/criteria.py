@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxprml.devices import mesh_of, on_host
 from jaxprml.inputs import Inputs, read_table, to_device
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.reading import Schema, read_more
@@ -160,7 +161,11 @@ class KFold(Criterion):
         return isinstance(self.folds, tuple | list) and any(map(np.ndim, self.folds[:1]))
 
     def bind(self, inputs: Inputs) -> Splits:
-        rows, dtype = len(inputs.data.x), inputs.data.x.dtype
+        splits = self._splits(inputs)
+        return splits.as_weights(len(inputs.data.x)) if mesh_of(inputs.data) else splits
+
+    def _splits(self, inputs: Inputs) -> Splits:
+        rows, dtype = len(inputs.x.values), inputs.data.x.dtype
         if self._has_weights:
             return Splits(*self._read_weights(rows, dtype), None, None, loss=self.loss)
         if is_traced(self.folds):
@@ -179,7 +184,7 @@ class KFold(Criterion):
         return Splits(train, counted.astype(dtype), test_rows, None, loss=self.loss)
 
     def _shuffled_ids(self, inputs: Inputs) -> Any:
-        rows, labels = len(inputs.data.x), inputs.t.values
+        rows, labels = len(inputs.x.values), inputs.t.values
         if is_traced(self.groups):
             raise ValueError("groups must be concrete. Under jit, pass fold ids as folds=.")
         group = np.arange(rows) if self.groups is None else _codes("groups", self.groups, rows)
@@ -191,7 +196,7 @@ class KFold(Criterion):
         fold = np.empty(len(sizes), int)
         if self.groups is None:
             if inputs.classes and not is_traced(labels):  # Deal out one class after another.
-                order = order[np.argsort(labels[order], kind="stable")]
+                order = order[np.argsort(on_host(labels)[order], kind="stable")]
             fold[order] = np.arange(rows) % self.k
             return fold
         filled = np.zeros(self.k, int)
@@ -223,7 +228,7 @@ class KFold(Criterion):
 
 
 def _codes(argument: str, labels: Any, rows: int) -> Any:
-    labels = np.asarray(labels)
+    labels = on_host(labels)
     _require_one_per_row(argument, labels, rows)
     if any(label is None or label != label for label in set(labels.tolist())):
         raise ValueError(f"{argument} has missing labels. Give every row one.")

@@ -19,6 +19,7 @@ from jaxprml.arrays import (
     under_jit,
     with_fallback,
 )
+from jaxprml.devices import padded, spread_lanes
 from jaxprml.inputs import Data
 from jaxprml.models.base import Factored, Folds, Model
 from jaxprml.models.fitted import Fit
@@ -48,6 +49,12 @@ class Job(Record):
     data: Data
     judge: Judge | None
     keep_fits: bool = static()
+    mesh: Any = static(default=None)
+
+    @property
+    def devices(self) -> int:
+        """How many chunks run at once."""
+        return 1 if self.mesh is None else int(self.mesh.size)
 
     @property
     def lane_bytes(self) -> int:
@@ -90,14 +97,28 @@ def _chunks(job: Job, shape: tuple[int, ...], along: int | None) -> np.ndarray:
     """The grid's points by number, in rows of one length. A row varies only `along` a fast axis."""
     points = np.arange(math.prod(shape)).reshape(shape)
     if along is None:
-        return _in_rows(points.reshape(1, -1), job.lane_bytes)
+        return _in_rows(points.reshape(1, -1), job.lane_bytes, job.devices)
     lines = np.moveaxis(points, along, -1).reshape(-1, shape[along])
-    return _in_rows(lines, job.model.footprint(job.data)[1])
+    return _in_rows(lines, job.model.footprint(job.data)[1], job.devices)
 
 
-def _in_rows(lines: np.ndarray, lane_bytes: int) -> np.ndarray:
-    size = lanes_per_chunk(lines.shape[1], lane_bytes)
-    return np.pad(lines, ((0, 0), (0, -lines.shape[1] % size)), mode="edge").reshape(-1, size)
+def _in_rows(lines: np.ndarray, lane_bytes: int, devices: int) -> np.ndarray:
+    """Each row holds a piece of a line for each device. The last point fills any gap."""
+    count, length = lines.shape
+    size = lanes_per_chunk(-(-length // -(-devices // count)), lane_bytes)
+    pieces = np.pad(lines, ((0, 0), (0, -length % size)), mode="edge").reshape(-1, size)
+    pieces = padded(pieces, devices, "edge")
+    return pieces.reshape(-1, devices * size)
+
+
+def _spread(function: Callable[..., Results]) -> Callable[..., Results]:
+    """The compiled `function(job, lanes)`, with the lanes shared among the job's devices."""
+
+    @functools.wraps(function)
+    def wrapper(job: Job, lanes: Values, **options: Any) -> Results:
+        return spread_lanes(functools.partial(function, **options), job, lanes, job.mesh)
+
+    return compiled(wrapper)
 
 
 def _values_at(axes: Values, points: np.ndarray) -> Values:
@@ -116,7 +137,7 @@ def _factored_grid(job: Job, axes: Values, advance: Callable[[int], Any]) -> Res
         status, scores = np.array(results.status), np.array(results.scores)
         failed = np.flatnonzero(status.reshape(len(status), -1).any(axis=1))
         advance(len(status) - len(failed))
-        for chunk in _in_rows(failed[None], job.lane_bytes) if len(failed) else ():
+        for chunk in _in_rows(failed[None], job.lane_bytes, job.devices) if len(failed) else ():
             status[chunk], scores[chunk], *_ = _plain_chunk(job, _values_at(axes, chunk))
             advance(len(np.unique(chunk)))
         results = results._replace(status=status, scores=scores)  # type: ignore[arg-type]
@@ -124,14 +145,15 @@ def _factored_grid(job: Job, axes: Values, advance: Callable[[int], Any]) -> Res
     return results._replace(status=status, scores=scores)  # type: ignore[arg-type]
 
 
-@compiled
+@_spread
 def _factored_chunk(job: Job, lanes: Values) -> Results:
     assert job.judge is not None
     data = job.data.without_wild_rows()
     models = jax.vmap(lambda values: replace(job.model, values))(lanes)
     factors = job.judge.factor(job.model, data, often=job.judge.per_target)
     scores, status, _ = job.judge.from_factors(factors, models, data)
-    return Results(status, scores, None, factors.without_rows() if job.judge.fits_once else None)
+    reusable = job.judge.fits_once and job.mesh is None
+    return Results(status, scores, None, factors.without_rows() if reusable else None)
 
 
 @compiled
@@ -169,7 +191,7 @@ def _all_chunks(job: Job, values: Values, *, fast: str | None) -> Results:
     )[1]
 
 
-@compiled
+@_spread
 def _plain_chunk(job: Job, lanes: Values) -> Results:
     data = job.data.without_wild_rows()
 
@@ -189,7 +211,7 @@ def _plain_chunk(job: Job, lanes: Values) -> Results:
     return map_in_chunks(point, (lanes, jnp.arange(count)), job.lane_bytes)
 
 
-@compiled
+@_spread
 def _fast_chunk(job: Job, lanes: Values, *, path: str, careful: bool) -> Results:
     data, splits = job.data.without_wild_rows(), job.judge
     assert isinstance(splits, Splits | None)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, map_in_chunks
 from jaxprml.bases import read_for
+from jaxprml.devices import require_mesh, spread_lanes
 from jaxprml.inputs import (
     Data,
     raise_unless_finite,
@@ -30,17 +32,28 @@ from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status
 
 
-def bootstrap(model: Model, x: Any, t: Any, key: Array, num: int, *, weights: Any = None) -> Any:
+def bootstrap(
+    model: Model,
+    x: Any,
+    t: Any,
+    key: Array,
+    num: int,
+    *,
+    weights: Any = None,
+    mesh: Mesh | None = None,
+) -> Any:
     """A batch of `num` fits, each on as many rows as x has, drawn with replacement.
 
     A draw is a set of weights, so no row is copied. With `weights`, it takes `sum(weights)` rows.
     Each fit places its basis anew. One warning tells of fits that failed, which hold NaN.
+    With a `mesh`, its devices share the fits, and the result is the same.
 
     >>> x = np.arange(20.0)
     >>> fits = jp.bootstrap(jp.Linear(), x, 2 * x + np.cos(x), jax.random.key(0), 200)
     >>> print(fits.coef.shape, np.round(fits.coef.mean(), 1), np.round(fits.coef.std(), 2))
     (200, 1) 2.0 0.03
     """
+    require_mesh(mesh)
     model, inputs = read_call(model, x, t, weights)
     if operator.index(num) < 1:
         raise ValueError(f"num must be at least 1, not {num}.")
@@ -52,7 +65,8 @@ def bootstrap(model: Model, x: Any, t: Any, key: Array, num: int, *, weights: An
                 "resample. Scale them to add up to the number of observations."
             )
     with progress(num, " fits") as report:
-        fits = quick_then_careful(_resampled_fits, model, inputs.data, jax.random.split(key, num))
+        run = functools.partial(_resampled_fits, mesh=mesh)
+        fits = quick_then_careful(run, model, inputs.data, jax.random.split(key, num))
         report(num)
     if not is_traced(fits.status) and (status := np.asarray(fits.status)).any():
         if status.all() or Status.INVALID_INPUT in status:
@@ -64,10 +78,10 @@ def bootstrap(model: Model, x: Any, t: Any, key: Array, num: int, *, weights: An
 
 
 @compiled
-def _resampled_fits(model: Model, data: Data, keys: Array, *, careful: bool) -> Fit:
-    data, rows = data.without_wild_rows(), len(data.x)
+def _resampled_fits(model: Model, data: Data, keys: Array, *, careful: bool, mesh: Any) -> Fit:
+    rows, cost = len(data.x), model.footprint(data)[0]
 
-    def fit(key: Array) -> Fit:
+    def fit(model: Model, data: Data, key: Array) -> Fit:
         if data.weights is None:
             counts = (
                 jnp.zeros(rows, data.x.dtype).at[jax.random.randint(key, (rows,), 0, rows)].add(1)
@@ -82,7 +96,10 @@ def _resampled_fits(model: Model, data: Data, keys: Array, *, careful: bool) -> 
         resample = data.updated(weights=counts)
         return model.fit_arrays(resample, None, Limits(careful=careful)).nan_if_failed()
 
-    return map_in_chunks(fit, keys, model.footprint(data)[0])
+    def fits(shared: tuple[Model, Data], keys: Array) -> Fit:
+        return map_in_chunks(functools.partial(fit, *shared), keys, cost)
+
+    return spread_lanes(fits, (model, data.without_wild_rows()), keys, mesh)
 
 
 class BiasVariance(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, map_leaves, with_fallback
@@ -32,11 +33,13 @@ def score(
     *,
     weights: Any = None,
     per_target: bool = False,
+    mesh: Mesh | None = None,
 ) -> Float[Array, "*K"]:
     """The `criterion` of `model` on x (N, D) and t: a scalar with exact derivatives.
 
     Lower is better. For held-out rows it is `sum(weights * loss(fit, x, t)) / sum(weights)`.
     With `per_target=True` there is a score for each column of t, and these add up to the whole.
+    A `mesh` shards the rows, as in `jp.fit`.
 
     >>> def error(lam):
     ...     model = jp.Linear(penalty=jp.penalties.Ridge(lam), intercept=False)
@@ -44,7 +47,7 @@ def score(
     >>> print(np.round(jax.value_and_grad(error)(1.0), 6))  # (2 / (1 + lam))²
     [ 1. -1.]
     """
-    model, inputs = read_call(model, x, t, weights)
+    model, inputs = read_call(model, x, t, weights, mesh)
     judge = bind(criterion, model, inputs, per_target)
     verdict = quick_then_careful(_score, model, inputs.data, judge)
     if not is_traced(verdict.status) and (worst := np.max(np.asarray(verdict.status))):

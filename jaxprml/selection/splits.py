@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import map_in_chunks, map_in_turn
+from jaxprml.devices import padded
 from jaxprml.inputs import Data
 from jaxprml.models.base import Factored, Folds, Model, Scores
 from jaxprml.models.fitted import Fit
@@ -35,6 +36,13 @@ class Splits(Judge):
         cost = self.lane_bytes(model, data) // count
         sums, statuses, warm = map_in_chunks(judge, (jnp.arange(count), init), cost)
         return self.pool(data, sums, statuses)._replace(warm=warm)
+
+    def as_weights(self, rows: int) -> "Splits":
+        """The same splits as weights on so many `rows`, so that none need move between devices."""
+        assert self.train is not None
+        test = self.test if self.test_rows is None else 1 - self.train
+        train, test = (padded(part.T, rows, "constant").T for part in (self.train, test))
+        return self.updated(train=train, test=test, test_rows=None)
 
     def lane_bytes(self, model: Model, data: Data) -> int:
         tested = model.footprint(self.held_out)[0] if self.held_out else 0

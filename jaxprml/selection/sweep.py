@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import compiled, shortcut
+from jaxprml.devices import require_mesh
 from jaxprml.inputs import Data, Inputs
 from jaxprml.models.base import Factored, Model, classes_of
 from jaxprml.models.fitted import Fit
@@ -66,6 +68,7 @@ def sweep(
     weights: Any = None,
     keep_fits: bool | None = None,
     per_target: bool = False,
+    mesh: Mesh | None = None,
 ) -> Sweep:
     """Fit `model`, or score it, at every combination of the values in `over`.
 
@@ -75,6 +78,7 @@ def sweep(
         criterion: from `jp.criteria`. Without one there are no scores and no best point.
         keep_fits: whether to keep `fits`. By default, only without a criterion.
         per_target: whether each column of t gets its own best point.
+        mesh: devices to share the points among. Each holds all the rows.
 
     The best point is chosen among those that converged. One warning tells of the others, and of
     a best point on the grid's edge. If every point fails, the error is raised.
@@ -85,12 +89,14 @@ def sweep(
     >>> jp.sweep(model, x, t, over=over, criterion=jp.criteria.KFold(5)).best_params
     {'basis.degree': 3}
     """
+    require_mesh(mesh)
     model, inputs = read_call(model, x, t, weights)
     axes = read_axes(model, over, inputs.data.x.dtype)
     judge = None if criterion is None else bind(criterion, model, inputs, per_target)
     if per_target:
         _require_separable(model, axes, judge)
-    job = Job(model, inputs.data, judge, judge is None if keep_fits is None else bool(keep_fits))
+    keep_fits = judge is None if keep_fits is None else bool(keep_fits)
+    job = Job(model, inputs.data, judge, keep_fits, mesh)
     result, factors = _evaluate(job, axes, inputs)
     if not is_traced(result.status):
         status = np.asarray(result.status).reshape(-1, *result.status.shape[len(axes) :])

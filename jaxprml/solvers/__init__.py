@@ -15,6 +15,6 @@ def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     else:
         solution = kinked.solve(problem, init, limits)
     return solution._replace(
-        loss=shortcut(Problem.loss, solution.loss, problem, solution.u),
+        loss=shortcut(type(problem).loss, solution.loss, problem, solution.u),
         misfit=shortcut(type(problem).misfit, solution.misfit, problem, solution.u),
     )

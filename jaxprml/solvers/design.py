@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import dot, shortcut
+from jaxprml.devices import mesh_of
 from jaxprml.pytree import Record, static
 
 _BLOCK_ENTRIES = 2**16
@@ -72,6 +73,8 @@ class Design(Record):
 
     def _blocks(self, count: int, least_rows: int = 8, width: int = 1) -> tuple[int, int]:
         """How many blocks `count` rows make, and of how many rows."""
+        if mesh_of(self.features):  # Each device's rows are its block.
+            return 1, count
         blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // max(1, width, self.shape[1])))
         size = _STRIPS * -(-count // (max(1, blocks) * _STRIPS))
         return (-(-count // size), size) if blocks > 4 else (1, count)
@@ -139,7 +142,8 @@ class Design(Record):
         def products(block: Array, weights: Array, t: Array) -> tuple[list[Array], Array]:
             block = block if frame is None else block @ frame
             # A narrow product is too small to share among cores, unless it is split by rows.
-            strips = _STRIPS if size <= 256 and len(block) >= _GRAM_ROWS else 1
+            narrow = size <= 256 and len(block) >= _GRAM_ROWS
+            strips = _STRIPS if narrow and not mesh_of(block) else 1
             right = block.reshape(math.gcd(strips, len(block)), -1, size)
             left = right.mT * weights.reshape(len(right), 1, -1)
             bounds = itertools.pairwise([*edges, size])

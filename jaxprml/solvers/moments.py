@@ -53,10 +53,11 @@ class Moments(NamedTuple):
 
 def _centred_targets(problem: Problem) -> tuple[Array, Array]:
     targets, origin = problem.best_outputs(), problem.zeros()
-    if not (problem.free and problem.design.constant):
+    if not problem.free:
         return origin, targets
-    level = problem.weights @ targets / jnp.sum(problem.weights)
-    return origin.at[0].set(level), targets - level
+    constant = problem.design.first_column()
+    level = (problem.weights * constant) @ targets / (problem.weights @ constant**2)
+    return origin.at[0].set(level), targets - level * constant
 
 
 def _sums(problem: Problem, residual: Array, weights: Array, rows: Any) -> tuple[Array, ...]:

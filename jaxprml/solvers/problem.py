@@ -273,13 +273,14 @@ class Problem(Record):
 
     def expand(self, u: Float[Array, " P"]) -> Expansion:
         """One pass over the rows."""
-        level = u[0] if self.free and self.design.constant else 0
+        level = u[0] if self.free else 0
 
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
             f = jnp.where(weights > 0, dot(block, u), 0)
             loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
             curvature = jnp.abs(curvature)
-            terms = [loss, jnp.abs(loss), slope**2, curvature, curvature * (f - level) ** 2]
+            varying = f - (level if self.design.constant else level * block[:, 0])
+            terms = [loss, jnp.abs(loss), slope**2, curvature, curvature * varying**2]
             return dot((weights * slope), block), jnp.sum(jnp.stack(terms) * weights[None], axis=1)
 
         gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
