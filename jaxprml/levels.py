@@ -47,8 +47,8 @@ def present_in(weights: Any) -> Any:
     """Which rows have weight: a mask, `True` for all, or `None` if that is traced."""
     if weights is None:
         return True
-    values = inputs.read_table("weights", weights).values
-    return None if is_traced(values) else np.asarray(values) != 0
+    values = inputs.readable(inputs.read_table("weights", weights).values)
+    return None if values is None else values != 0
 
 
 def as_levels(given: Any) -> Classes:
