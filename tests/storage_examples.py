@@ -141,6 +141,18 @@ def _over(model, path, values, t):
     return jax.vmap(lambda v: jp.fit(jp.replace(model, {path: v}), X, t))(jnp.array(values))
 
 
+def _stream(model, x, t, **options):
+    state = jp.streaming.init(model, x[:8], t[:8], **options)
+    for start in 8, 16:
+        state = jp.streaming.update(state, x[start : start + 8], t[start : start + 8])
+    return state
+
+
+def _resumed(state):
+    t = jp.streaming.fit(state).predict(NEW)[::-1]
+    return jp.streaming.fit(jp.streaming.update(state, NEW, t)).predict(NEW)
+
+
 RESULTS = {
     "linear": lambda: jp.fit(jp.Linear(bases.Polynomial(3)), FRAME, np.c_[T, T**2]),
     "float32": lambda: jp.fit(RIDGE, X.astype(np.float32), T.astype(np.float32)),
@@ -171,6 +183,7 @@ RESULTS = {
     "posterior_logistic": lambda: jp.posterior(
         jp.Linear(None, likelihoods.Bernoulli(), penalties.Ridge(1.0)), X, TWO
     ),
+    "stream": lambda: _stream(BAYESIAN, FRAME, np.c_[T, T**2], forgetting=0.9),
     "sweep": lambda: jp.sweep(
         jp.Linear(bases.Polynomial(1), penalty=penalties.Ridge(1.0)),
         X,
@@ -200,6 +213,8 @@ QUESTIONS = {
     "updated": lambda belief: jp.posterior(
         belief.placed_model, NEW, belief.predict(NEW)[::-1], prior=belief
     ).predict(NEW),
+    "streamed": lambda state: jp.streaming.fit(state).predict(NEW),
+    "resumed": _resumed,
     "best_lam": lambda search: search.best_params["penalty.lam"],
     "best_predict": lambda search: search.best_fit.predict(NEW),
     "grid_predict": lambda sweep: sweep.fits.predict(NEW),

@@ -74,9 +74,10 @@ def test_a_fit_predicts_the_same_bits_and_knows_its_columns_and_levels(through_f
         loaded.predict(TABLE.assign(city="Rome"))
 
 
-def test_a_posterior_comes_back_exactly(through_file):
-    belief = RESULTS["posterior"]()
-    assert_same(through_file(belief), belief)
+@pytest.mark.parametrize("name", ["posterior", "stream"])
+def test_what_takes_more_rows_comes_back_exactly(name, through_file):
+    state = RESULTS[name]()
+    assert_same(through_file(state), state)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_the_files_cover_every_example_class_and_kind_of_value():
 
 
 def test_every_model_part_and_result_has_a_name_and_so_has_all_that_they_hold():
-    exported = [getattr(jp, name) for name in jp.__all__]
+    exported = [getattr(module, name) for module in (jp, jp.streaming) for name in module.__all__]
     held = mentioned(*(typing.get_type_hints(c)[name] for c in NAMES for name in field_names(c)))
     roots = [cls for cls in (*subclasses(Module), *exported, *held) if is_our_record(cls)]
     ours = {cls for root in roots for cls in (root, *subclasses(root)) if is_our_record(cls)}

@@ -10,11 +10,15 @@ from jaxprml import bases, kernels, likelihoods, penalties
 from jaxprml.models.belief import ClassifierPosterior, Posterior
 from jaxprml.models.cells import CellVote, CellVoteFit
 from jaxprml.models.evidence import Joint
-from jaxprml.models.frame import Frame
+from jaxprml.models.frame import Extent, Frame
 from jaxprml.models.generative import GaussianClassifier
 from jaxprml.models.generative_fit import Diagnosis, GaussianClassifierFit
 from jaxprml.models.linear import Linear
 from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
+from jaxprml.models.reading import Schema
+from jaxprml.models.streaming import Stream
+from jaxprml.models.streaming.digest import Digest
+from jaxprml.models.streaming.forgetting import Forgetting
 from jaxprml.models.svm import SVM
 from jaxprml.models.svm_fit import SVMFit
 from jaxprml.selection.calibrate import CalibratedFit
@@ -23,6 +27,7 @@ from jaxprml.selection.sweep import Sweep
 from jaxprml.selection.tune import History, Tuning
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.quadratic import Quadratic
+from jaxprml.solvers.reduced import Reduced, Sums
 from jaxprml.solvers.spread import DenseSpread, DualSpread
 
 CLASSES: dict[str, type] = {
@@ -59,17 +64,24 @@ CLASSES: dict[str, type] = {
     "CalibratedFit": CalibratedFit,
     "Posterior": Posterior,
     "ClassifierPosterior": ClassifierPosterior,
+    "Stream": Stream,
     "Sweep": Sweep,
     "Tuning": Tuning,
     "DenseSpread": DenseSpread,
     "Diagnosis": Diagnosis,
+    "Digest": Digest,
     "DualSpread": DualSpread,
+    "Extent": Extent,
     "FitGrid": FitGrid,
+    "Forgetting": Forgetting,
     "Frame": Frame,
     "History": History,
     "Joint": Joint,
     "LeastSquares": LeastSquares,
     "Quadratic": Quadratic,
+    "Reduced": Reduced,
+    "Schema": Schema,
+    "Sums": Sums,
 }
 NAMES = {cls: name for name, cls in CLASSES.items()}
 

@@ -9,6 +9,9 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxprml.labels import Classes
 
 
@@ -71,6 +74,7 @@ KINDS = {
         "collections.OrderedDict", lambda value: (dict(value),), collections.OrderedDict
     ),
     "classes": Kind("jaxprml.Classes", lambda value: (tuple(value), value.column), _classes),
+    "dtype": Kind("numpy.dtype", _text, jnp.dtype),
     "decimal": Kind("decimal.Decimal", _text, decimal.Decimal),
     "fraction": Kind("fractions.Fraction", _text, fractions.Fraction),
     "uuid": Kind("uuid.UUID", _text, uuid.UUID),
@@ -111,4 +115,5 @@ def package_of(cls: type) -> str:
 
 def tag_of(cls: type) -> str | None:
     """The key of `KINDS` for exactly this class. It goes by name, so pandas need not be loaded."""
+    cls = np.dtype if issubclass(cls, np.dtype) else cls  # Each dtype has a class of its own.
     return _TAGS.get(f"{package_of(cls)}.{cls.__name__}")
