@@ -77,7 +77,7 @@ def shorten_types(app, what, name, obj, options, signature, returns):
     any_type = r"~?(typing\.)?Any"
     union = r"Array(, '[^']*'\]) \| [^|]*ndarray\1( \| \S*number \| (float|int))?"
     if signature:
-        signature = re.sub(rf": {any_type}(?=[,)]| =)", "", signature)
+        signature = re.sub(rf": {any_type}( \| None)?(?=[,)]| =)", "", signature)
         signature = re.sub(union, r"ArrayLike\1", signature)
         for alias in "ArrayLike", "PRNGKeyArray":
             spelled_out = stringify_annotation(getattr(jaxtyping, alias), "smart")
