@@ -137,6 +137,13 @@ def test_a_basis_is_placed_on_x_and_drawn_over_the_span(ax):
     close(grid[[0, -1]], [-1, 5])
 
 
+def test_a_basis_finds_its_column_by_name(ax):
+    basis = jp.bases.Columns({"age": jp.bases.Polynomial(2)})
+    jp.plot.basis(basis, pd.DataFrame({"age": X}), ax=ax)
+    grid, values = named(ax, "age^2").get_data()
+    close(values, grid**2)
+
+
 def test_regions_meet_where_the_expected_losses_are_equal(ax):
     frame = pd.DataFrame(PLANE, columns=["a", "b"])
     fit = jp.fit(LOGISTIC, frame, LABELS)
@@ -293,7 +300,9 @@ def test_without_axes_there_is_a_new_figure_and_a_refusal_leaves_none():
     plt.switch_backend("agg")
     plt.close("all")
     line, plane = jp.fit(jp.Linear(), X, T), jp.fit(LOGISTIC, PLANE, LABELS)
+    levels = jp.fit(jp.Linear(jp.bases.OneHot()), LABELS[:30], T)
     for error, message, call in [
+        (ValueError, "has a OneHot input", lambda: jp.plot.fit(levels, LABELS[:30], T)),
         (TypeError, "result of jp.fit", lambda: jp.plot.fit(jp.Linear(), X, T)),
         (ValueError, "this fit has 2", lambda: jp.plot.fit(plane, PLANE)),
         (ValueError, "t has 29", lambda: jp.plot.fit(line, X, T[1:])),

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprml.bases import Basis, chain_features, chain_names, place_chain
+from jaxprml.bases import Basis, chain_features, chain_names, chain_with_inputs, place_chain
 from jaxprml.inputs import read_new_rows
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.fitted import Fit
@@ -166,7 +166,8 @@ def basis(basis: Any, x: Any, *, span: Any = None, ax: Axes | None = None) -> Ax
         features, names = basis.features(grid), basis.feature_names
     else:
         known = jnp.asarray(read_new_rows(rows.values))
-        placed = place_chain(basis, known, jnp.ones(len(known), known.dtype))
+        named = chain_with_inputs(basis, 1, rows.names, None)
+        placed = place_chain(named, known, jnp.ones(len(known), known.dtype))
         features = chain_features(placed, jnp.asarray(grid[:, None], known.dtype))
         names = chain_names(placed, (str(rows.names[0]),))
     ax = axes(ax)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxprml.bases import chain_levels
 from jaxprml.inputs import Names, raise_unless_finite, read_table
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.fitted import Fit
@@ -41,6 +42,8 @@ def read_inputs(caller: str, fit: Fit | None, x: Any, count: int) -> Rows:
             f"plot.{caller} draws over {count} input(s), but this fit has {fit.num_inputs}. "
             f"Fit {count} of the columns. plot.fit draws one input, and plot.regions two."
         )
+    if fit is not None and chain_levels(getattr(fit.placed_model, "basis", None), count):
+        raise ValueError(f"plot.{caller} draws over numbers, but this fit has a OneHot input.")
     rows = read_rows("x", x, None if fit is None else fit.input_names)
     if rows.values.shape[1] != count:
         raise ValueError(
