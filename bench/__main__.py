@@ -18,7 +18,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add(
-        "rows", nargs="*", help=f"names, or their beginnings (default: all): {', '.join(WORKLOADS)}"
+        "rows",
+        nargs="*",
+        help=f"names, or their beginnings (default: all but the GPU's): {', '.join(WORKLOADS)}",
     )
     add("--seed", type=seed, help="for the data: a number, or 'fresh'")
     add("--scale", type=float, help="multiplies the sizes of the data")
@@ -30,7 +32,8 @@ def main():
     parser.set_defaults(**asdict(Settings()))
     options = vars(parser.parse_args())
 
-    prefixes = tuple(options.pop("rows")) or ("",)
+    on_cpu = tuple(name for name in WORKLOADS if not name.startswith("gpu-"))
+    prefixes = tuple(options.pop("rows")) or on_cpu
     for prefix in prefixes:
         if not any(name.startswith(prefix) for name in WORKLOADS):
             parser.error(f"no row begins with {prefix!r}: choose from {', '.join(WORKLOADS)}")

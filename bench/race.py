@@ -96,7 +96,7 @@ class Runner:
         call, passed = self._attempt(self.entry.tol)
         if not passed:
             raise ContenderError("lost the accuracy on a repeat")
-        self.entry.times.append(call.seconds / (int(call.answer[self._per]) if self._per else 1))
+        self.entry.times.append(call.seconds / (float(call.answer[self._per]) if self._per else 1))
 
     @contextmanager
     def recording_failure(self):

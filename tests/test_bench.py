@@ -47,6 +47,8 @@ SLIPS = {
     "logistic-cv": ["coef", "scores"],
     "l1-logistic": ["coefs"],
     "qda": ["proba"],
+    "lms": ["coef"],
+    "large-grid": ["scores"],
 }
 
 

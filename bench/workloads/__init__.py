@@ -2,9 +2,11 @@
 
 from bench.workloads import (
     evidence,
+    gpu,
     hypergradient,
     information,
     l1_logistic,
+    large,
     lasso_cv,
     lasso_path,
     least_squares,
@@ -32,6 +34,8 @@ FAMILIES = (
     qda,
     information,
     svm,
+    large,
+    gpu,
 )
 
 WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family.WORKLOADS}

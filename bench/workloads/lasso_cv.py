@@ -23,7 +23,7 @@ def make_data(rng, scale):
 
 
 def splits(folds):
-    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(FOLDS)]
+    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
 
 
 def held_out_error(path, x, t, lams, folds):

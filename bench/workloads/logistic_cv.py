@@ -47,7 +47,7 @@ def ours():
 
     def solve(x, t, lams, folds):
         model = jp.Linear(likelihood=jp.likelihoods.Bernoulli(), penalty=jp.penalties.Ridge(1.0))
-        criterion = jp.criteria.KFold(FOLDS, folds=folds)
+        criterion = jp.criteria.KFold(folds=folds)
         result = jp.sweep(model, x, t, over={"penalty.lam": lams}, criterion=criterion)
         choice = {"scores": result.scores, "lam": result.best_params["penalty.lam"]}
         return choice | {"coef": result.best_fit.coef, "intercept": result.best_fit.intercept}
@@ -68,7 +68,7 @@ def estimator(solver, tol, *, sparse=False, **options):
             max_iter=NO_CAP,
             **options,
         ).fit(to_sparse(x) if sparse else x, t)
-        scores = -np.average(fit.scores_.reshape(FOLDS, -1), axis=0, weights=np.bincount(folds))
+        scores = -np.average(fit.scores_.reshape(-1, len(lams)), axis=0, weights=np.bincount(folds))
         choice = {"scores": scores, "lam": fit.alpha_}
         return choice | {"coef": fit.coef_[0], "intercept": fit.intercept_}
 
