@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from jaxprml.devices import auto_sharded
@@ -108,6 +109,12 @@ def when[T, U](condition: Array, compute: Callable[[U], T], operand: U, otherwis
         return False, compute(lax.optimization_barrier((state[0], operand))[1])
 
     return lax.while_loop(lambda state: state[0], turn, (condition, otherwise))[1]
+
+
+# The largest of a whole number or a flag over the lanes of any `vmap`. A `lax.cond` on it runs one
+# branch, and can be reversed inside a derivative rule, which one that differs by lane cannot.
+most_of_any_lane: Any = custom_vmap(lambda value: value)
+most_of_any_lane.def_vmap(lambda _, __, values: (most_of_any_lane(jnp.max(values)), False))
 
 
 def partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:

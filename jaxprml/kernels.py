@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxprml.arrays import compiled, epsilon
+from jaxprml.arrays import compiled, epsilon, most_of_any_lane
 from jaxprml.inputs import read_new_rows
 from jaxprml.pytree import POSITIVE, REAL, Module, parameter, static
 
@@ -214,8 +214,8 @@ class RBF(_Scaled):
 
         if self._always_expands(x):
             return expanded()
-        near = jnp.all(self._squared_norm(z - origin) <= _NEAR)
-        return lax.cond(near, expanded, direct)  # type: ignore[no-any-return]
+        far = ~jnp.all(self._squared_norm(z - origin) <= _NEAR)
+        return lax.cond(most_of_any_lane(far), direct, expanded)  # type: ignore[no-any-return]
 
     def _squared_norm(self, x: Rows) -> Float[Array, " N"]:
         return jnp.sum(self._per_input(x) * x * x, axis=1)

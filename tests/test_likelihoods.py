@@ -324,3 +324,15 @@ def test_errors():
         Huber(0)
     with pytest.raises(ValueError, match="beta must be finite and positive"):
         Huber(1.0, 0)
+
+
+def test_a_wide_logistic_fit_takes_few_steps_and_has_its_gradient():
+    x, t = np.random.default_rng(0).random((27, 30)), np.arange(27) >= 13
+
+    def fit(lam):
+        return jp.fit(jp.Linear(None, Bernoulli(), Ridge(lam)), x, t)
+
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x, t)
+    assert_close(fit(1.0).coef, peer.coef_[0], 1e-8)
+    assert fit(1.0).steps < 10
+    derivative_checker(lambda lam: fit(lam).intercept)({"lam": 1.0})

@@ -124,6 +124,15 @@ def test_any_start_gives_the_same_answer():
         assert_close(warm.dual_coef, cold.dual_coef, 1e-7)
 
 
+def test_a_float32_gradient_over_folds():
+    def error(gamma):
+        return jp.score(jp.SVM(RBF(gamma), 3.0), X[:30], T[:30], jp.criteria.KFold(2))
+
+    with jax.enable_x64(False):
+        slope = jax.grad(error)(0.5)
+    assert_close(slope, difference(error, 0.5), 1e-3)
+
+
 def test_a_float32_derivative_on_many_rows():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 2)).astype(np.float32)

@@ -105,9 +105,10 @@ class Frame(Record):
         """This frame with a centre. In a tall design a rough one does as well as the mean.
 
         A `robust` one ignores outliers, as a likelihood that is not quadratic may do itself.
+        A wide design gets a mean all the same: only then do its rows span the intercept.
         """
         features, weights = lax.stop_gradient((features, weights))
-        if robust:
+        if robust and features.shape[1] <= len(features):
             center = _rough_median(features, weights)
         elif weights is None:
             sample = features[:: max(1, len(features) // max(_SAMPLE_ROWS, 2 * features.shape[1]))]

@@ -1,12 +1,11 @@
 """Work in proportion to a set of rows whose size is not known when the program is compiled."""
 
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Int
 
+from jaxprml.arrays import most_of_any_lane
 from jaxprml.pytree import Record
 
 # A tile of the kernel matrix has at most this many rows and columns, so that it stays in cache.
@@ -39,7 +38,8 @@ class Tiles(Record):
         rank = size * (tile - first_tile[group])[:, None] + jnp.arange(size)[None]
         real = rank < sizes[group, None]
         index = order[first_row[group, None] + jnp.where(real, rank, 0)]
-        return cls(index, real, group, _most_of_any_lane(jnp.sum(needed)))
+        # Under `vmap` all lanes share one count, or else a skipped tile would still be computed.
+        return cls(index, real, group, most_of_any_lane(jnp.sum(needed)))
 
     def pack(self, values: Array) -> Array:
         """(N, ...) values as (T, size, ...), with 0 for padding."""
@@ -55,8 +55,3 @@ class Tiles(Record):
 def pick(array: Array, i: Array) -> Array:
     """`array[i]` for one i that is not negative, as a slice, which fuses with what follows."""
     return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)  # type: ignore[no-any-return]
-
-
-# Under `vmap` all lanes share one count, or else a skipped tile would still be computed.
-_most_of_any_lane: Any = custom_vmap(lambda count: count)
-_most_of_any_lane.def_vmap(lambda _, __, counts: (_most_of_any_lane(jnp.max(counts)), False))
