@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from svm_common import X_NEW, T, X, blobs, libsvm
@@ -21,10 +21,24 @@ def calibrate(t, x=X, model=MODEL):
 
 def test_against_scikit_learn():
     svm = libsvm(MODEL, X, T)
-    held_out = cross_val_predict(svm, X, T, cv=PredefinedSplit(FOLDS), method="decision_function")
+    folds = np.array([libsvm(MODEL, X, T, k != FOLDS).decision_function(X) for k in range(4)])
+    folds += svm.decision_function(X).mean() - folds.mean(axis=1, keepdims=True)
+    held_out = np.choose(FOLDS, folds)
     link = make_pipeline(StandardScaler(), LogisticRegression(alpha=0.1, tol=1e-10))
     expected = link.fit(held_out[:, None], T).predict_proba(svm.decision_function(X_NEW)[:, None])
     assert_allclose(calibrate(T).predict_proba(X_NEW), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("C", [1e-3, 1e-6])
+def test_a_tiny_c_keeps_the_ranking_and_the_probabilities(C):
+    t = np.arange(len(T)) // 4 % 2
+    t[[0, 8, 16, 5, 13, 21]] ^= 1  # Balanced as a whole, but not within the folds.
+    x = X - X[T == 0].mean(axis=0) + np.outer(t - T, [-1.2, 0])
+    fit = calibrate(t, x, jp.replace(MODEL, {"C": C}))
+    proba = np.asarray(fit.predict_proba(x))[:, 1]
+    assert roc_auc_score(t, proba) == roc_auc_score(t, fit.base.decision_function(x)) > 0.75
+    truth = 1 / (1 + np.exp(1.2 * (x[:, 0] + 0.6)))
+    assert np.mean(np.abs(proba - truth)) < 0.1
 
 
 def test_predict_follows_the_probabilities_on_imbalanced_classes():

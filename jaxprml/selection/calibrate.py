@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import compiled, map_in_chunks, map_leaves
+from jaxprml.arrays import compiled, finite_where_absent, map_in_chunks, map_leaves
 from jaxprml.bases import Standardize
 from jaxprml.inputs import Data
 from jaxprml.likelihoods import Bernoulli, Categorical
@@ -41,7 +41,8 @@ def calibrate(
 
     `p(classes[1] | x) = sigmoid(A * f(x) + B)`, or with more classes a softmax of their values.
     A and B are fitted to values of f on rows that `criterion` held out, since those of training
-    rows are too sure of themselves. `predict` gives the most probable class.
+    rows are too sure of themselves. Each fold's values are first shifted to have the mean of the
+    final fit's. `predict` gives the most probable class.
 
     >>> x, t = np.arange(20), np.repeat(["low", "high"], 10)
     >>> fit = jp.calibrate(jp.SVM(jp.kernels.Linear()), x, t)
@@ -67,12 +68,16 @@ def _calibrate(model: Model, data: Data, splits: Splits, *, careful: bool) -> Ca
     if not splits.fits_once:  # The last lane is the fit on all rows, so one program serves all.
         weights = jnp.vstack([weights, data.frequencies])
 
-    def lane(split: Array) -> tuple[Any, Data]:
+    def lane(split: Array) -> tuple[Any, Data, Array]:
         fit: Any = model.fit_arrays(data.updated(weights=weights[split]), None, limits)
         test = splits.testing(data, jnp.minimum(split, count - 1))
-        return fit, test.updated(x=_decision_values(fit, test.x))
+        level = jnp.zeros_like(data.x, shape=1) if splits.fits_once else _mean_value(fit, data)
+        return fit, test.updated(x=_decision_values(fit, test.x)), level
 
-    fits, tests = map_in_chunks(lane, jnp.arange(len(weights)), model.footprint(data)[0])
+    fits, tests, levels = map_in_chunks(lane, jnp.arange(len(weights)), model.footprint(data)[0])
+    # A fold's intercept leans away from the labels that it holds out. Under a strong penalty that
+    # outweighs all else in f, and would reverse the ranking.
+    tests = tests.updated(x=tests.x + (levels[-1:] - levels)[:, None])
     held_out = map_leaves(lambda a: lax.collapse(a[:count], 0, 2), tests)
     classes = classes_of(model)
     likelihood = (Bernoulli if len(classes or ()) == 2 else Categorical)(classes)
@@ -95,3 +100,8 @@ def _calibrate(model: Model, data: Data, splits: Splits, *, careful: bool) -> Ca
 
 def _decision_values(fit: ClassifierFit, x: Float[Array, "N D"]) -> Float[Array, "N K"]:
     return fit.margins(x).reshape(len(x), -1)
+
+
+def _mean_value(fit: ClassifierFit, data: Data) -> Float[Array, " K"]:
+    values = finite_where_absent(_decision_values(fit, data.x), data.frequencies)
+    return jnp.average(values, 0, data.frequencies)
