@@ -115,6 +115,12 @@ def read_table(argument: str, value: Any, columns: Names = None) -> Table:
     return numeric(Table(argument, found))
 
 
+def series_name(value: Any) -> Names:
+    """The name of a series as that of its only column, if it has one."""
+    name = getattr(value, "name", None)
+    return (name,) if isinstance(name, str) and name else None
+
+
 def unwrap(argument: str, value: Any) -> Any:
     """`value` as a narwhals frame or series, or else as an array of any dtype."""
     if isinstance(value, jax.Array) or np.ma.isMaskedArray(value):

@@ -58,6 +58,17 @@ def test_a_series_is_one_column(library):
 
 
 @both_libraries
+def test_a_named_series_names_its_features(library):
+    frame = library.DataFrame({"size": X[:, 1], "age": X[:, 0], "city": ["a", "b"] * (N // 2)})
+    fit = jp.fit(jp.Linear(), frame["age"], T)
+    assert fit.feature_names == ("age",)
+    assert_close(fit.predict(frame), fit.predict(X[:, 0]))
+    assert jp.fit(jp.Linear(), library.Series(X[:, 0]), T).feature_names == ("x0",)
+    by_city = jp.fit(jp.Linear(jp.bases.OneHot()), frame["city"], T)
+    assert by_city.feature_names == ("city=a", "city=b")
+
+
+@both_libraries
 def test_a_frame_of_targets(library):
     fit = jp.fit(jp.Linear(), X, library.DataFrame(TARGETS))
     assert_close(fit.coef, np.transpose([ridge(X, t)[0] for t in TARGETS.T]))

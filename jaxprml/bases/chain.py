@@ -5,7 +5,7 @@ from typing import Any
 from jaxtyping import Array, Float
 
 from jaxprml.bases.base import Basis, Finder, design
-from jaxprml.inputs import Names, Table, read_table
+from jaxprml.inputs import Names, Table, as_matrix, read_table, series_name
 from jaxprml.labels import Classes
 from jaxprml.levels import Source, Uses
 
@@ -123,6 +123,7 @@ def read_for(basis: BasisLike, argument: str, x: Any, columns: Names, present: A
     Levels are checked in the rows that are `present`, as in `Source`.
     """
     if isinstance(x, Table) or not (basis and (first := stages(basis)[0]).reads_columns):
-        return read_table(argument, x, columns)
+        table, name = read_table(argument, x, columns), series_name(x)
+        return as_matrix(table)._replace(names=name) if name else table
     source = Source.of(argument, x, columns or first.input_names, present)
     return source.coded(first.uses(len(source.columns)))
