@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn import (
     compose,
     discriminant_analysis,
@@ -151,8 +152,23 @@ def test_classifiers_match_scikit_learn():
     fit = jp.fit(jp.GaussianClassifier(basis=basis(True)), POLARS, LABELS)
     reference = discriminant_analysis.LinearDiscriminantAnalysis("lsqr").fit(REDUCED, LABELS)
     close(fit.predict_proba(FRAME), reference.predict_proba(REDUCED))
-    with pytest.raises(jp.FitError, match=r"singular.*OneHot\(drop_first=True\)"):
-        jp.fit(jp.GaussianClassifier(basis=basis()), FRAME, LABELS)
+
+
+@pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-9), (False, 1e-3)])
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_a_gaussian_classifier_ignores_redundant_indicators(drop_first, x64, tolerance):
+    levels = OneHot([["Lima", "Oslo", "Pune"], [2, 3, 5]], drop_first)
+    model = jp.GaussianClassifier(basis=Columns({("city", "rooms"): levels}))
+    for rows in np.full(N, True), CITY != "Lima":  # The second is a fold without the first level.
+        design = np.c_[pd.get_dummies(FRAME[rows], columns=["city", "rooms"], drop_first=True)]
+        design, labels = design.astype(float), LABELS[rows]
+        peer = discriminant_analysis.LinearDiscriminantAnalysis("lsqr").fit(design, labels)
+        gaussians = [stats.multivariate_normal(mean, peer.covariance_) for mean in peer.means_]
+        density = peer.priors_ @ [gaussian.pdf(design) for gaussian in gaussians]
+        with jax.enable_x64(x64):
+            fit = jp.fit(model, FRAME, LABELS, weights=rows)
+            close(np.asarray(fit.predict_proba(FRAME))[rows], peer.predict_proba(design), tolerance)
+            close(np.asarray(fit.log_density(FRAME))[rows], np.log(density), tolerance)
 
 
 def test_a_posterior_names_its_rows_and_takes_more():

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxprml.arrays import epsilon, finite_where_absent, ratio
 from jaxprml.bases import BasisLike, as_chain, chain_features, chain_levels, chain_size, place_chain
+from jaxprml.bases.placing import extent
 from jaxprml.inputs import Data, refuse_keyed
 from jaxprml.models.base import Classifier
 from jaxprml.models.class_moments import ClassMoments
@@ -35,7 +36,8 @@ class GaussianClassifier(Classifier):
         basis: from `jp.bases`, or a tuple of them applied left to right. `None` is x itself.
         classes: the labels, in order. `None` takes the sorted labels of t.
 
-    A class without weight gets probability 0. A feature that is the same in all rows is ignored.
+    A class without weight gets probability 0. A feature that is the same in all rows is ignored,
+    and without shrinkage so is an indicator of `OneHot` that the others determine.
 
     >>> fit = jp.fit(jp.GaussianClassifier(), [0, 2, 4, 6], ["low", "low", "high", "high"])
     >>> print(fit.predict([1, 5]), fit.predict_proba([3]))
@@ -83,7 +85,9 @@ class GaussianClassifier(Classifier):
         priors = ratio(priors, priors.sum())
 
         target, level, varies = _target(moments)
-        spread = moments.spread
+        spread, coded = moments.spread, chain_levels(basis, data.x.shape[1])
+        if coded and spread.ndim == 3:
+            varies &= ~(_redundant(features, weights, moments, varies) & (self.shrinkage == 0))
         target = (target if spread.ndim == 2 else jnp.diag(target))[None]
         covariances = (1 - self.shrinkage) * spread + self.shrinkage * target
         if self.covariance != "shared":  # A class that is never predicted must not fail the fit.
@@ -101,7 +105,7 @@ class GaussianClassifier(Classifier):
         valid = data.is_valid() & in_domain(self) & jnp.isfinite(spread).all() & (priors > 0).any()
         if basis:  # It may map an infinite x to finite features.
             valid &= jnp.isfinite(data.x).all()
-        resolved = data.is_resolved(chain_levels(basis, data.x.shape[1]))
+        resolved = data.is_resolved(coded)
         status = first_status(
             (~valid, Status.INVALID_INPUT),
             (diagnosis.singular.any() | ~resolved, Status.ILL_CONDITIONED),
@@ -174,6 +178,22 @@ def _target(moments: ClassMoments) -> tuple[Array, Float[Array, "1 M"], Bool[Arr
     # A feature that varies only from class to class has no other scale.
     target = jnp.where(is_rounding(jnp.sqrt(within), level), between, within)
     return target, level[None], ~is_rounding(jnp.sqrt(target), level)
+
+
+def _redundant(features: Array, weights: Array, moments: ClassMoments, varies: Array) -> Array:
+    """The indicators that later features determine, as they do a column's first level present."""
+    features, weights, moments = lax.stop_gradient((features, weights, moments))
+    (low, high), total = extent(features, weights), moments.counts.sum()
+    two_valued = jnp.all((features == low) | (features == high) | (weights == 0)[:, None], axis=0)
+    apart = moments.means - (moments.counts @ moments.means / total)[None]
+    scatter = jnp.tensordot(_group_counts(moments), moments.spread, 1)
+    scatter += (moments.counts[:, None] * apart).T @ apart
+    units = jnp.where(two_valued & varies, jnp.diagonal(scatter) ** -0.5, 0)
+    # The least addition that lets Cholesky pass a pivot of 0. It reaches no estimate.
+    eps, identity = epsilon(units), jnp.eye(len(units), dtype=bool)
+    correlations = jnp.where(identity, 1 + 16 * eps, scatter * jnp.outer(units, units))
+    pivots = jnp.diagonal(lax.linalg.cholesky(jnp.flip(correlations)))[::-1]
+    return pivots**2 < eps**0.5  # type: ignore[no-any-return]
 
 
 def _whiten(covariances: Array, varies: Bool[Array, " M"]) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, epsilon, map_in_turn, take
-from jaxprml.bases import chain_features, chain_levels
+from jaxprml.bases import chain_features
 from jaxprml.models.classifier import ClassifierFit, log_of
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status
@@ -37,8 +37,8 @@ class GaussianClassifierFit(ClassifierFit):
     """A prior and a Gaussian over the M features `basis(x)` for each of K classes.
 
     `covariances` includes the shrinkage. It is (M, M) if shared, (K, M, M) if full, and (K, M)
-    if diagonal. `varies` is false for a feature that was the same in all rows, and is ignored.
-    `objective` is `-sum(weights * ln p(x, t))`.
+    if diagonal. `varies` is false for a feature that is ignored, being the same in all rows or a
+    redundant indicator. `objective` is `-sum(weights * ln p(x, t))`.
 
     >>> fit = jp.fit(jp.GaussianClassifier("diagonal"), [0, 2, 3, 7], [0, 0, 1, 1])
     >>> print(fit.priors, fit.means.T, fit.covariances.T)
@@ -146,8 +146,6 @@ class GaussianClassifierFit(ClassifierFit):
             cause = f"the feature {name!r} is constant within {'each' if shared else 'that'} class"
         else:
             cause = "some features are, or nearly are, linear combinations of the others"
-            if chain_levels(model.basis, self.num_inputs):
-                cause += ", as a column's indicators are without OneHot(drop_first=True)"
         labels = self._classes
         subject = "shared covariance" if shared else f"covariance of class {labels[first]!r}"
         named = ", ".join(repr(labels[k]) for k in others[:_MOST_CLASSES_NAMED])
@@ -177,7 +175,12 @@ def _times(matrix: Float[Array, "M *M"], columns: Float[Array, "M N"]) -> Float[
 def _log_density(fit: GaussianClassifierFit, x: Array) -> Array:
     features = chain_features(fit.placed_model.basis, x)
     constants = fit.means[jnp.argmax(fit.priors)][None]
-    departs = ~fit.varies[None] & ~is_rounding(features - constants, 4 * constants)
+    variances = fit.covariances
+    if fit.placed_model.covariance != "diagonal":
+        variances = jnp.diagonal(variances, axis1=-2, axis2=-1)
+    deviations = jnp.sqrt(jnp.max(jnp.atleast_2d(variances), axis=0, keepdims=True))
+    fixed = ~fit.varies[None] & is_rounding(deviations, 4 * constants)  # And not just redundant.
+    departs = fixed & ~is_rounding(features - constants, 4 * constants)
     density = jax.nn.logsumexp(fit._log_joint(features), axis=0)
     return density + jnp.where(departs.any(axis=1), -jnp.inf, 0)
 
