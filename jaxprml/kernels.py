@@ -50,13 +50,7 @@ class Kernel(Module):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-
-        def depth(name: str) -> int:
-            return next(i for i, base in enumerate(cls.__mro__) if name in vars(base))
-
-        for name in _TIED_TO_MATRIX:
-            if depth(name) > depth("matrix"):
-                setattr(cls, name, vars(Kernel)[name])
+        cls._drop_claims(Kernel, "matrix", _TIED_TO_MATRIX)
 
     def matrix(self, x: Float[Array, "N D"], z: Float[Array, "M D"]) -> Float[Array, "N M"]:
         """k(x[n], z[m]) for every n and m."""

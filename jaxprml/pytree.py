@@ -110,6 +110,17 @@ class Module(Record):
     compiled program and both have a gradient, and refuses values outside their domain.
     """
 
+    @classmethod
+    def _drop_claims(cls, base: type, formula: str, claims: tuple[str, ...]) -> None:
+        """Take from `base` those `claims` that a parent made about a `formula` since overridden."""
+
+        def depth(name: str) -> int:
+            return next(i for i, parent in enumerate(cls.__mro__) if name in vars(parent))
+
+        for name in claims:
+            if depth(name) > depth(formula):
+                setattr(cls, name, vars(base)[name])
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if field.metadata.get("static"):

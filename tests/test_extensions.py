@@ -229,6 +229,48 @@ def test_a_penalty_with_a_prox():
     assert_follows(model, X, T, "penalty.up", [0.5, 20.0], expected)
 
 
+class GroupLasso(Lasso):
+    def value(self, coef):
+        return self.lam * jnp.sqrt(jnp.sum(coef**2))
+
+    def prox(self, z, step):
+        return z * jnp.maximum(1 - step * self.lam / jnp.sqrt(jnp.sum(z**2)), 0)
+
+
+class Fused(Tilted):
+    def value(self, coef):
+        return self.up * jnp.sum(jnp.abs(jnp.diff(coef)))
+
+    def prox(self, z, step):
+        return z
+
+
+@pytest.mark.parametrize("penalty", [GroupLasso(1.0), GroupLasso(1e3), Fused(1.0, 1.0)], ids=repr)
+def test_a_kink_that_couples_coefficients_is_refused_for_that(penalty):
+    model, softmax = jp.Linear(penalty=penalty), jp.likelihoods.Categorical()
+    for call in (
+        lambda: jp.fit(model, X, T),
+        lambda: jax.vmap(jp.fit, (None, None, 0))(model, X, T[None]),
+        lambda: jp.sweep(
+            jp.replace(model, {"likelihood": softmax}), X, T > 2, over={"basis": [None]}
+        ),
+    ):
+        with pytest.raises(TypeError, match="couples the coefficients"):
+            call()
+
+
+def test_a_subclass_with_its_own_formula_inherits_no_shortcut():
+    class Counts(jp.likelihoods.Gaussian):
+        log_prob = Poisson.log_prob
+
+    class Rough(Ridge):
+        value = Roughness.value
+
+    counts, rough = np.round(np.abs(T)), Roughness(2.0)
+    expected = jp.fit(jp.Linear(None, Poisson(), rough), X, counts)
+    assert_close(jp.fit(jp.Linear(None, Counts(), Rough(2.0)), X, counts).coef, expected.coef)
+
+
 def test_a_basis():
     def expected(frequency):
         return ridge(np.c_[np.sin(frequency * X_CURVE), np.cos(frequency * X_CURVE)], T_CURVE)[0]

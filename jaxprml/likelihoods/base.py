@@ -9,6 +9,12 @@ from jaxtyping import Array, Float
 from jaxprml.likelihoods.marginal import Marginal
 from jaxprml.pytree import REAL, Domain, Module
 
+# What a class claims about its own `log_prob`, and so cannot hand down to another.
+_TIED_TO_LOG_PROB = (
+    *("quadratic", "log_concave", "log_kernel", "log_normaliser", "variance", "cdf", "loss"),
+    *("noise_variance", "has_unknown_noise"),
+)
+
 
 class Noise(NamedTuple):
     """A constant variance of t given f, and its degrees of freedom if it was integrated out."""
@@ -40,6 +46,10 @@ class Likelihood(Module):
     #: The values that t may take, and whether its distribution is on whole numbers.
     targets: ClassVar[Domain] = REAL
     discrete: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._drop_claims(Likelihood, "log_prob", _TIED_TO_LOG_PROB)
 
     def log_prob(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
         """ln p(t | f), element by element."""

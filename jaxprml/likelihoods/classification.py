@@ -16,8 +16,6 @@ from jaxprml.pytree import static
 class _OfLabels(Likelihood):
     classes: Any = static(default=None)
 
-    log_concave = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.classes is not None and not isinstance(self.classes, Classes):
@@ -40,6 +38,8 @@ class Bernoulli(_OfLabels):
     >>> print(fit.predict([0]), np.round(fit.predict_proba([0]), 6))
     ['no'] [[0.75 0.25]]
     """
+
+    log_concave = True
 
     def with_classes(self, t: Any) -> Self:
         classes = find_classes(t, self.classes, binary=True)
@@ -77,6 +77,8 @@ class Categorical(_OfLabels):
     >>> print(fit.classes, np.round(fit.predict_proba([0]), 6))
     ['a' 'b' 'c'] [[0.5  0.25 0.25]]
     """
+
+    log_concave = True
 
     def with_classes(self, t: Any) -> Self:
         return self.updated(classes=find_classes(t, self.classes))

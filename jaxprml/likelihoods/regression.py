@@ -53,9 +53,10 @@ class Gaussian(Likelihood):
     def noise_variance(self, mean_misfit: Array) -> Array:
         return mean_misfit if self.beta is None else jnp.ones_like(mean_misfit) / self.beta
 
-    def predictive(self, f: Array, variance: Array | None, noise: Noise) -> Normal | StudentT:
+    def predictive(self, f: Array, variance: Array | None, noise: Noise) -> Any:
         """PRML 1.64, or with the variance of f, 3.59."""
-        assert noise.variance is not None
+        if noise.variance is None:  # A subclass has another `log_prob`.
+            return super().predictive(f, variance, noise)
         own = jnp.broadcast_to(noise.variance, f.shape)
         scale = jnp.sqrt(own if variance is None else own + variance)
         if noise.dof is None:
@@ -155,7 +156,8 @@ class Huber(Likelihood):
     log_concave = True
 
     def log_prob(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        return self.log_kernel(f, t) - self.log_normaliser()  # type: ignore[no-any-return]
+        # Not through `self`: a subclass with its own `log_prob` has that as its kernel.
+        return Huber.log_kernel(self, f, t) - Huber.log_normaliser(self)  # type: ignore[no-any-return]
 
     def log_kernel(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
         r, delta = t - f, self.delta

@@ -151,7 +151,7 @@ class Linear(Model):
     def condensed(self, paths: Collection[str], data: Data) -> tuple[Self, Data]:
         moves_basis = any(path.startswith("basis") for path in paths)
         tall = len(data.x) > 2 * (self.count_columns(data) + 2)
-        if moves_basis or not tall or not isinstance(self.likelihood, Gaussian):
+        if moves_basis or not tall or type(self.likelihood) is not Gaussian:
             return self, data
         setup = Setup.of(self, data)
         return setup.model, setup.condensed()  # type: ignore[return-value]

@@ -7,8 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import map_leaves
+from jaxprml.arrays import epsilon, map_leaves
 from jaxprml.pytree import NON_NEGATIVE, Module, is_traced, parameter, static
+
+# What a class claims about its own `value`, and so cannot hand down to another.
+_TIED_TO_VALUE = (
+    *("quadratic", "piecewise_linear", "separable", "convex"),
+    *("prox", "conjugate", "log_normaliser", "probe"),
+)
 
 
 class Penalty(Module):
@@ -32,6 +38,12 @@ class Penalty(Module):
     #: `value` is a weighted sum of |coef_j|: the support stays within the number of rows, and
     #: the solution moves in straight lines as `lam` changes.
     piecewise_linear: ClassVar[bool] = False
+    #: `value` is known to be a sum over the coefficients, so that need not be checked.
+    separable: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._drop_claims(Penalty, "value", _TIED_TO_VALUE)
 
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         """The penalty, summed over the coefficients."""
@@ -74,7 +86,25 @@ class Penalty(Module):
                         f"Each field of {type(self).__name__} must be a scalar or have shape "
                         f"{shape[:1]}, one value per coefficient, not {jnp.shape(leaf)}."
                     )
+            if not self.separable and self._couples(shape[0]):
+                raise TypeError(
+                    f"{type(self).__name__} has a prox, but its value couples the coefficients, as "
+                    "a group lasso does. A penalty with a kink must be a sum over them, written "
+                    "element by element. A smooth one, without prox, may couple them."
+                )
         return self, None
+
+    @jax.ensure_compile_time_eval()
+    def _couples(self, count: int) -> bool:
+        """Whether `value` differs from the sum of its terms, at a made-up point."""
+        trial = map_leaves(lambda leaf: jnp.full(jnp.shape(leaf), 0.7), self)
+        coef = 2 * jnp.cos(jnp.arange(float(count)))
+        whole = trial.value(coef)
+        try:
+            parts = jnp.sum(trial.each(coef))
+        except (IndexError, TypeError, ValueError):  # It cannot even take one coefficient.
+            return True
+        return bool(jnp.abs(whole - parts) > epsilon(whole) ** 0.5 * jnp.abs(whole))
 
     def at(self, index: Array) -> Self:
         """The penalty on the coefficients `index` of one target."""
@@ -132,7 +162,7 @@ class Scaled(Penalty):
 
     def by_target(self, shape: tuple[int, ...]) -> tuple[Self, Any]:
         lam, axis = self.lam_for((*shape, 1)[:2]), None
-        Penalty.by_target(self.updated(lam=0.0), shape)
+        Penalty.by_target(self.updated(lam=0.0, groups=None), shape)
         if jnp.ndim(lam):
             lam = lam[0] if len(lam) == 1 else lam
             lam, axis = (lam[..., 0], None) if lam.shape[-1] == 1 else (lam, lam.ndim - 1)

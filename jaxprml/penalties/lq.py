@@ -26,6 +26,8 @@ class Lq(Scaled):
     #: `jp.tune` keeps it above 1, where the fit is a smooth function of it.
     q: Any = parameter(POSITIVE._replace(lower=1))
 
+    separable = True
+
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         return jnp.sum(self.lam_for(coef.shape) / 2 * _power(coef, self.q))
 

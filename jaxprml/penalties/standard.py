@@ -39,7 +39,7 @@ class Lasso(Scaled):
     7.0
     """
 
-    piecewise_linear = True
+    piecewise_linear = separable = True
 
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         # Not abs, whose derivative at 0 is 1: the symmetric choice is 0.
@@ -64,6 +64,8 @@ class ElasticNet(Scaled):
     """
 
     l1_ratio: Any = parameter(UNIT_INTERVAL, default=0.5)
+
+    separable = True
 
     def _parts(self, shape: tuple[int, ...]) -> tuple[Lasso, Ridge]:
         lam = self.lam_for(shape)

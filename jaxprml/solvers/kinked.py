@@ -82,16 +82,9 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
 
     if problem.likelihood.quadratic:
         model = LeastSquares.around(problem, problem.zeros())
-        solution = least_squares_solution(problem, model, minimise_model(model, init, limits))
-    else:
-        start = Solution.start(problem.zeros() if init is None else init)
-        solution, _ = descend(problem, start, limits, propose)
-
-    coef = solution.u[free:]
-    whole, parts = penalty.value(coef), jnp.sum(penalty.each(coef))
-    coupled = jnp.abs(whole - parts) > epsilon(coef) ** 0.5 * jnp.abs(whole)
-    status = first_status((coupled, Status.INVALID_INPUT), otherwise=solution.status)
-    return solution._replace(status=status)
+        return least_squares_solution(problem, model, minimise_model(model, init, limits))
+    start = Solution.start(problem.zeros() if init is None else init)
+    return descend(problem, start, limits, propose)[0]
 
 
 def least_squares_solution(problem: Problem, model: LeastSquares, outcome: Outcome) -> Solution:
