@@ -216,3 +216,13 @@ def test_a_wide_design_with_more_unpenalised_columns_than_rows():
     fit = jp.fit(jp.Linear(penalty=Ridge(lam)), X_WIDE, T_WIDE)
     assert_close(fit.coef, ridge(X_WIDE, T_WIDE, lam)[0], 1e-6)
     assert fit.rank == 25 + len(X_WIDE) - 1
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(1.7e9, np.float64), (2e4, np.float32)])
+def test_a_power_that_rounding_hides_inside_columns_is_not_dropped(offset, dtype):
+    z, square = np.arange(N, dtype=dtype), bases.Polynomial(2)
+    x, t = z + dtype(offset), (z - 10) ** 2
+    with pytest.raises(jp.FitError, match=r"ILL_CONDITIONED.*Standardize"):
+        jp.fit(jp.Linear(bases.Columns({0: square})), x, t)
+    mended = jp.Linear(bases.Columns({0: (bases.Standardize(), square)}))
+    assert_close(jp.fit(mended, x, t).predict(x), t, 1e-5)

@@ -61,25 +61,25 @@ class Columns(Basis, Container):
         object.__setattr__(self, "rest", chain.as_chain(self.rest))
 
     def features(self, x: Float[Array, "N D"]) -> Float[Array, "N M"]:
-        groups = self._groups(x.shape[1])
+        groups = self.groups(x.shape[1])
         return jnp.hstack([chain.chain_features(b, x[:, np.array(own)]) for b, own in groups])
 
     def place(self, x: Float[Array, "N D"], weights: Float[Array, " N"]) -> Self:
         if not isinstance(x, Array):
             named, rows = self._read(x, weights)
             return named.place(rows, jnp.asarray(weights, rows.dtype))
-        groups = self._groups(x.shape[1])
+        groups = self.groups(x.shape[1])
         return self._holding(
             [chain.place_chain(b, x[:, np.array(own)], weights) for b, own in groups]
         )
 
     def size(self, num_inputs: int) -> int:
-        return sum(chain.chain_size(basis, len(own)) for basis, own in self._groups(num_inputs))
+        return sum(chain.chain_size(basis, len(own)) for basis, own in self.groups(num_inputs))
 
     def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(
             name
-            for basis, own in self._groups(len(inputs))
+            for basis, own in self.groups(len(inputs))
             for name in chain.chain_names(basis, tuple(inputs[j] for j in own))
         )
 
@@ -103,12 +103,12 @@ class Columns(Basis, Container):
             own_find = find and (lambda d: find(own[d]))
             return chain.chain_with_inputs(basis, len(own), own_names, own_find)
 
-        return named._holding([settled(*group) for group in named._groups(count)])
+        return named._holding([settled(*group) for group in named.groups(count)])
 
     def uses(self, num_inputs: int) -> Uses:
         return [
             (own[d], levels)
-            for basis, own in self._groups(num_inputs)
+            for basis, own in self.groups(num_inputs)
             for d, levels in chain.chain_uses(basis, len(own))
         ]
 
@@ -129,11 +129,11 @@ class Columns(Basis, Container):
         return f"Columns({brief(dict(zip(self.columns, self.parts, strict=True)))}{rest})"
 
     def _holding(self, bases: list[BasisLike]) -> Self:
-        """A copy with a new basis for each of `_groups`."""
+        """A copy with a new basis for each of `groups`."""
         count = len(self.parts)
         return self.updated(parts=tuple(bases[:count]), rest=(*bases, None)[count])
 
-    def _groups(self, num_inputs: int) -> list[tuple[BasisLike, list[int]]]:
+    def groups(self, num_inputs: int) -> list[tuple[BasisLike, list[int]]]:
         """Each basis that has inputs, and their positions."""
         if self.inputs is not None and len(self.inputs) != num_inputs:
             raise ValueError(

@@ -5,6 +5,7 @@ changes the model, but each saves digits: NIST's Filip goes from 7 to 14. A fram
 to autodiff, since any frame gives the same answer.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import dot, epsilon, ratio
-from jaxprml.bases import Basis, BasisLike, Polynomial, Standardize, chain_features, stages
+from jaxprml.bases import Basis, BasisLike, Columns, Polynomial, Standardize, chain_features, stages
 from jaxprml.devices import mesh_of, row_of
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
@@ -66,6 +67,19 @@ class Extent(NamedTuple):
         exponent = jnp.frexp(2 * jnp.maximum(self.spread, self.rounding))[1]
         scale = jnp.ldexp(jnp.ones_like(self.mean), exponent)
         return jnp.round(32 * self.mean / scale) * scale / 32, scale
+
+
+def lost_powers(basis: BasisLike, x: Array, weights: Array) -> Iterator[Bool[Array, ""]]:
+    """For each polynomial, whether rounding hides its highest power of an input far from 0."""
+    chain = stages(basis)
+    for i, stage in enumerate(chain):
+        if isinstance(stage, Columns):
+            z = chain_features(chain[:i], x)
+            for part, own in stage.groups(z.shape[1]):
+                yield from lost_powers(part, z[:, np.array(own)], weights)
+        elif isinstance(stage, Polynomial) and (extent := Extent.of(chain[: i + 1], x, weights)):
+            least = (512 * epsilon(x)) ** (1 / stage.degree) * jnp.abs(extent.mean)
+            yield jnp.any((extent.spread > extent.rounding) & (extent.spread < least))
 
 
 def mean_row(values: Float[Array, "N M"], share: Float[Array, " N"]) -> Float[Array, " M"]:

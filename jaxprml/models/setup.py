@@ -14,7 +14,7 @@ from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
 from jaxprml.models.base import classes_of
 from jaxprml.models.condensed import Condensed
-from jaxprml.models.frame import Extent, Frame
+from jaxprml.models.frame import Extent, Frame, Tail, lost_powers
 from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
 from jaxprml.penalties import Scaled
 from jaxprml.pytree import in_domain
@@ -138,6 +138,15 @@ class Setup(NamedTuple):
         """Whether the dtype can hold the inputs that are measurements."""
         return self.data.is_resolved(chain_levels(self.model.basis, self.data.x.shape[1]))
 
+    def drops_powers(self, rank: Array | None) -> Any:
+        """Whether a design of this `rank` may look singular only because its monomials round."""
+        basis, tail = self.model.basis, Tail.of(self.model.basis)
+        if rank is None or basis is None:
+            return False
+        unmapped = tail.before if tail and self.frame.origin is not None else basis
+        lost = list(lost_powers(unmapped, self.data.x, self.data.frequencies))
+        return bool(lost) and jnp.stack(lost).any() & (jnp.min(rank) < self.design.shape[1])
+
     def finish(self, solution: Solution) -> LinearFit:
         """The fit whose solver coordinates are `solution.u`."""
         model, data, frame, u = self.model, self.data, self.frame, solution.u
@@ -145,6 +154,7 @@ class Setup(NamedTuple):
         status = first_status(
             (~self.is_valid(suspect=worst != Status.CONVERGED.value), Status.INVALID_INPUT),
             (~(self.is_resolved() & frame.holds(model.basis)), Status.ILL_CONDITIONED),
+            (self.drops_powers(solution.rank), Status.ILL_CONDITIONED),
             otherwise=worst,
         )
         rows = jnp.sum(data.frequencies)
