@@ -239,3 +239,16 @@ def test_held_out_labels_are_read_with_the_training_classes():
 def test_a_loss_sees_numeric_labels_and_not_their_indices():
     criterion = jp.criteria.HoldOut([0, 6, 7], [7, 7, 7], loss=lambda f, x, t: f.predict(x) != t)
     assert_close(jp.score(MODEL, X, 2 * INDEX + 5, criterion), 1 / 3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [jp.Linear(None, jp.likelihoods.Bernoulli()), jp.GaussianClassifier("full"), jp.CellVote(4)],
+    ids=repr,
+)
+def test_predict_agrees_with_the_probabilities_on_imbalanced_overlapping_classes(model):
+    rare = np.arange(200) % 8 == 0
+    x = np.random.default_rng(0).normal(size=200) + 1.5 * rare
+    fit = jp.fit(model, x, rare)
+    assert 0 < fit.predict(x).sum() < rare.sum()
+    assert fit.predict(x).tolist() == (fit.predict_proba(x)[:, 1] > 0.5).tolist()

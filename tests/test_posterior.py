@@ -290,3 +290,15 @@ def test_a_later_batch_s_targets_are_matched_by_name():
     first = jp.posterior(KNOWN, X[:4], t[:4])
     both = jp.posterior(KNOWN, X[4:8], t[4:8][list("wuv")], prior=first)
     assert_close(both.intercept, [textbook(X[:8], t[c][:8], ALPHA, BETA)[0][0] for c in "uvw"])
+
+
+def test_the_null_space_of_a_wide_design_keeps_its_prior_variance():
+    x = X_WIDE[:5, :12]
+    covariance = jp.posterior(jp.replace(KNOWN, {"intercept": False}), x, T_WIDE[:5]).covariance
+    null = np.linalg.svd(x)[2][5:]
+    assert_close(null @ covariance @ null.T, np.eye(7) / ALPHA)
+
+
+def test_the_evidence_of_two_equal_rows():
+    model = jp.Linear(None, Gaussian(1.0), Ridge(1.0), intercept=False)
+    assert_close(jp.posterior(model, [1, 1], [1, 1]).log_evidence, -2.7205165, 1e-7)
