@@ -16,6 +16,7 @@ from jaxprml.devices import mesh_of, on_host, row_of, shard_rows
 from jaxprml.labels import Classes, is_missing
 from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced
+from jaxprml.sizes import require_room
 from jaxprml.status import ENABLE_X64
 
 type Names = tuple[Hashable, ...] | None
@@ -293,6 +294,12 @@ def read_rows(
     t = t if classes is None else classes.indices_of(f"{prefix}t", t)
     t = read_table(f"{prefix}t", t, target_columns)
     rows = len(x.values)
+    if classes:
+        require_room(
+            f"Scores for {len(classes):,} classes of {rows:,} rows",
+            rows * len(classes) * float_dtype(x.values).itemsize,
+            "Check that t holds labels, and not identifiers or measurements.",
+        )
     if t.values.ndim not in (1, 2) or len(t.values) != rows or 0 in t.values.shape[1:]:
         raise ValueError(
             f"{t.argument} must have shape ({rows},) or ({rows}, K) to match the {rows} rows of x, "

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxprml.arrays import compiled, epsilon, most_of_any_lane
 from jaxprml.inputs import read_new_rows
 from jaxprml.pytree import POSITIVE, REAL, Module, parameter, static
+from jaxprml.sizes import require_room
 
 __all__ = ["RBF", "Kernel", "Linear", "Polynomial", "Sigmoid"]
 
@@ -94,7 +95,10 @@ class Kernel(Module):
                 "use fit.placed_model.kernel."
             )
         x = read_new_rows(x)
-        return _evaluate(self, x, x if z is None else read_new_rows(z, None, x.shape[1], x.dtype))
+        z = x if z is None else read_new_rows(z, None, x.shape[1], x.dtype)
+        what = f"A {len(x):,} by {len(z):,} kernel matrix"
+        require_room(what, len(x) * len(z) * x.dtype.itemsize, "Take fewer rows at a time.")
+        return _evaluate(self, x, z)
 
 
 def evaluate(kernel: Kernel, x: Rows, z: Float[Array, "M D"]) -> Float[Array, "N M"]:

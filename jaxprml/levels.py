@@ -14,6 +14,7 @@ from jaxprml.inputs import Names, Table, readable
 from jaxprml.labels import Classes
 from jaxprml.printing import listed
 from jaxprml.pytree import is_traced
+from jaxprml.sizes import in_bytes
 
 #: Each use that a basis makes of an input: its position, and its levels or `None` for a number.
 type Uses = Sequence[tuple[int, Classes | None]]
@@ -125,10 +126,11 @@ class Source(NamedTuple):
             values = values[np.flatnonzero(self.present)]
         found, rows = _factor(place, values)[0], len(values)
         if len(found) > min(_MOST_LEVELS, max(_ALWAYS_FEW, rows // 2)):
+            size = in_bytes(rows * len(found) * inputs.float_dtype().itemsize)
             raise ValueError(
                 f"{place} holds {len(found):,} different values in {rows:,} rows, which look like "
-                "identifiers or measurements. Leave it out or group its values. If each does need "
-                "a feature, list them in OneHot(levels=)."
+                f"identifiers or measurements. Their indicators would take {size}. Leave it out or "
+                "group its values. If each does need a feature, list them in OneHot(levels=)."
             )
         levels = list(dict.fromkeys(_as_level(v) for v in found if not labels.is_missing(v)))
         if not levels:

@@ -86,7 +86,7 @@ def test_polynomial_extremes():
     assert Polynomial(0)(X).shape == (24, 0)
     assert design((Polynomial(0), Standardize(), Polynomial(2)), X, ONES).shape == (24, 0)
     assert Polynomial(10).size(100) == math.comb(110, 10) - 1
-    with pytest.raises(ValueError, match="too many"):
+    with pytest.raises(ValueError, match="46,897,636,623,980 columns"):
         Polynomial(10)(np.ones((1, 100)))
     assert Polynomial(3)(np.array([2024], np.int32))[0, 2] == 2024**3
 

@@ -32,6 +32,7 @@ RUNGS = [
         "pytree",
         "arrays",
         "devices",
+        "sizes",
     },
 ]
 STAND_ALONE = {"oracles", "datasets"}

@@ -5,11 +5,13 @@ from jaxprml.bases.base import Basis
 from jaxprml.bases.chain import BasisLike as BasisLike
 from jaxprml.bases.chain import as_chain as as_chain
 from jaxprml.bases.chain import chain_features as chain_features
+from jaxprml.bases.chain import chain_is_placed as chain_is_placed
 from jaxprml.bases.chain import chain_levels as chain_levels
 from jaxprml.bases.chain import chain_names as chain_names
 from jaxprml.bases.chain import chain_size as chain_size
 from jaxprml.bases.chain import chain_uses as chain_uses
 from jaxprml.bases.chain import chain_with_inputs as chain_with_inputs
+from jaxprml.bases.chain import count_features as count_features
 from jaxprml.bases.chain import input_labels as input_labels
 from jaxprml.bases.chain import place_chain as place_chain
 from jaxprml.bases.chain import read_for as read_for

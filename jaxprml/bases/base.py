@@ -13,6 +13,7 @@ from jaxprml.inputs import Names, read_new_rows
 from jaxprml.labels import Classes
 from jaxprml.levels import Source, Uses, present_in
 from jaxprml.pytree import Module
+from jaxprml.sizes import require_room
 
 #: Gives the levels that an input holds, from its position.
 type Finder = Callable[[int], Classes]
@@ -86,9 +87,9 @@ class Basis(Module):
     def __call__(self, x: Any) -> Float[Array, "N M"]:
         """The design matrix at `x`, an array, list or frame of shape (N,) or (N, D)."""
         require_placed(self)
-        if not self.reads_columns:
-            return design(self, jnp.asarray(read_new_rows(x)))
-        return design(*self._read(x))
+        basis, rows = self._read(x) if self.reads_columns else (self, jnp.asarray(read_new_rows(x)))
+        require_room_for_design(rows, basis.size(rows.shape[1]))
+        return design(basis, rows)
 
     def _read(self, x: Any, weights: Any = None) -> tuple[Self, Float[Array, "N D"]]:
         """A copy that knows the names and the levels in x, and x as numbers."""
@@ -118,6 +119,12 @@ def as_design(basis: Basis, result: Any, x: Float[Array, "N D"]) -> Float[Array,
             "parts as separate columns."
         )
     return jnp.asarray(result[:, None] if result.ndim == 1 else result, x.dtype)
+
+
+def require_room_for_design(x: Float[Array, "N D"], columns: int) -> None:
+    """Refuse so many features of x as could not fit in memory."""
+    what = f"A design of {len(x):,} rows and {columns:,} columns"
+    require_room(what, len(x) * columns * x.dtype.itemsize, "Use a smaller basis, or fewer rows.")
 
 
 def require_placed(basis: Basis) -> None:

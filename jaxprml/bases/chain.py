@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxtyping import Array, Float
 
-from jaxprml.bases.base import Basis, Finder, design
+from jaxprml.bases.base import Basis, Finder, design, require_room_for_design
 from jaxprml.inputs import Names, Table, as_matrix, read_table, series_name
 from jaxprml.labels import Classes
 from jaxprml.levels import Source, Uses
@@ -50,6 +50,7 @@ def _remedy(stage: object) -> str:
 def place_chain(basis: BasisLike, x: Float[Array, "N D"], weights: Float[Array, " N"]) -> BasisLike:
     """`basis` with each stage placed on the features of the stages before it."""
     chain = list(stages(basis))
+    count_features(basis, x)
     applied = 0  # Features are computed only as far as some stage needs them.
     for i, stage in enumerate(chain):
         if stage.is_placed:
@@ -76,6 +77,19 @@ def chain_size(basis: BasisLike, num_inputs: int) -> int:
     for stage in stages(basis):
         num_inputs = stage.size(num_inputs)
     return num_inputs
+
+
+def count_features(basis: BasisLike, x: Float[Array, "N D"]) -> int:
+    """`chain_size` on x, where the features of every stage must be able to fit in memory."""
+    columns = x.shape[1]
+    for stage in stages(basis):
+        require_room_for_design(x, columns := stage.size(columns))
+    return columns
+
+
+def chain_is_placed(basis: BasisLike) -> bool:
+    """Whether the training rows change no feature."""
+    return all(stage.is_placed for stage in stages(basis))
 
 
 def chain_names(basis: BasisLike, inputs: tuple[str, ...]) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
 from jaxprml.models.reading import Schema
 from jaxprml.models.summary import Summary
 from jaxprml.pytree import static
+from jaxprml.sizes import require_room
 from jaxprml.solvers.quadratic import Quadratic
 from jaxprml.solvers.spread import Spread
 from jaxprml.status import nan_unless
@@ -79,6 +80,10 @@ class Posterior(LinearFit):
         With unknown noise it is Student's scale matrix, the classical s² (ΦᵀΦ)⁻¹. It is (K, P, P)
         for K targets, and (P, K, P, K) for the K coupled outputs of `Categorical`.
         """
+        outputs = self.placed_model.likelihood.outputs
+        size = math.prod(self.coordinates.shape[self.status.ndim :][: 1 + len(outputs)])
+        what, remedy = f"The covariance of {size:,} coefficients", "Use summary() or sample()."
+        require_room(what, size * self.coordinates.nbytes, remedy)
         return self._map(_covariance)  # type: ignore[no-any-return]
 
     def log_prob(self, coef: Any, intercept: Any = 0.0) -> Float[Array, "*batch"]:
@@ -92,7 +97,9 @@ class Posterior(LinearFit):
         """A batch of n fits, each with coefficients, and any unknown noise, drawn from this."""
         if operator.index(n) < 1:
             raise ValueError(f"n must be at least 1, not {n}.")
-        count = math.prod(self.status.shape)
+        count, fit = math.prod(self.status.shape), self.updated(spread=None, joint=None)
+        size = sum(map(jnp.size, jax.tree.leaves(fit))) * self.objective.dtype.itemsize
+        require_room(f"{n:,} draws", int(n) * size, "Draw fewer at a time.")
         keys = jax.random.split(key, count * n).reshape(*self.status.shape, n, *key.shape)
         draws: LinearFit = _sample(self.updated(input_names=None), keys)
         return draws.updated(input_names=self.input_names)

@@ -14,6 +14,7 @@ from jaxprml.bases import BasisLike, chain_names, input_labels, read_for
 from jaxprml.inputs import Names, read_new_rows
 from jaxprml.printing import statuses
 from jaxprml.pytree import Record, is_traced, static
+from jaxprml.sizes import require_room
 from jaxprml.status import Status, nan_unless
 
 
@@ -116,6 +117,9 @@ class Fit(Record):
         fit, rank = self.updated(input_names=None), self.status.ndim
         if not rank:
             return self._map(method, x)
+        count, remedy = self.status.size, "Take fewer fits or rows at a time."
+        what = f"The results of {count:,} fits at {len(x):,} rows"
+        require_room(what, count * len(x) * x.dtype.itemsize, remedy)
         # Parts that the whole batch shares, such as its basis, are then evaluated only once.
         parts = {name: part for name, part in vars(fit).items() if isinstance(part, Record)}
         shared = map_leaves(lambda _: None, fit).updated(

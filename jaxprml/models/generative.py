@@ -10,17 +10,23 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxprml.arrays import epsilon, finite_where_absent, ratio
-from jaxprml.bases import BasisLike, as_chain, chain_features, chain_levels, chain_size, place_chain
+from jaxprml.bases import (
+    BasisLike,
+    as_chain,
+    chain_features,
+    chain_levels,
+    count_features,
+    place_chain,
+)
 from jaxprml.bases.placing import extent
 from jaxprml.inputs import Data, refuse_keyed
 from jaxprml.models.base import Classifier
 from jaxprml.models.class_moments import ClassMoments
 from jaxprml.models.generative_fit import Diagnosis, GaussianClassifierFit, is_rounding
 from jaxprml.pytree import NON_NEGATIVE, UNIT_INTERVAL, in_domain, is_traced, parameter, static
+from jaxprml.sizes import require_room
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, first_status
-
-MAX_ENTRIES = 2**31
 
 
 class GaussianClassifier(Classifier):
@@ -143,18 +149,17 @@ class GaussianClassifier(Classifier):
 
     def _count_entries(self, data: Data) -> tuple[int, int]:
         """The sizes of the design and of the covariances, which must be able to fit in memory."""
-        columns, classes = chain_size(self.basis, data.x.shape[1]), len(self.classes)
+        columns, classes = count_features(self.basis, data.x), len(self.classes)
         if not columns:
             raise ValueError("The basis has no functions, so there is no density to fit.")
         per_column = {"shared": columns, "full": classes * columns, "diagonal": classes}
-        entries = len(data.x) * columns, per_column[self.covariance] * columns
-        if max(entries) > MAX_ENTRIES:
-            remedy = " or covariance='diagonal'" if entries[0] <= MAX_ENTRIES else ""
-            raise ValueError(
-                f"A fit on {columns:,} features would need an array of "
-                f"{max(entries) * data.x.dtype.itemsize / 1e9:,.0f} GB. Use fewer features{remedy}."
-            )
-        return entries
+        entries = per_column[self.covariance] * columns
+        require_room(
+            f"The covariances of {columns:,} features",
+            entries * data.x.dtype.itemsize,
+            "Use fewer features, or covariance='diagonal'.",
+        )
+        return len(data.x) * columns, entries
 
 
 def _diagonals(covariances: Float[Array, "G M *M"]) -> Float[Array, "G M"]:

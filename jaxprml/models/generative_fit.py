@@ -13,6 +13,7 @@ from jaxprml.arrays import compiled, epsilon, map_in_turn, take
 from jaxprml.bases import chain_features
 from jaxprml.models.classifier import ClassifierFit, log_of
 from jaxprml.pytree import is_traced
+from jaxprml.sizes import require_room
 from jaxprml.status import Status
 
 _MOST_CLASSES_NAMED = 5
@@ -78,6 +79,8 @@ class GaussianClassifierFit(ClassifierFit):
         """
         if not isinstance(n, numbers.Integral) or n < 0:
             raise ValueError(f"n must be a concrete whole number of at least 0, not {n!r}.")
+        size = int(n) * self.means.nbytes // len(self._classes)
+        require_room(f"{n:,} draws", size, "Draw fewer at a time.")
         features, index = _sample(self.updated(input_names=None), key, n=int(n))
         return features, self._classes.labels_at(index)
 

@@ -14,6 +14,7 @@ from jaxprml.likelihoods import Gaussian
 from jaxprml.models.fitting import raise_if_failed, read_call
 from jaxprml.models.setup import Setup
 from jaxprml.penalties import Scaled
+from jaxprml.sizes import require_few_points
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.least_squares import LeastSquares
@@ -47,6 +48,7 @@ def lambda_grid(
         raise ValueError("lambda_grid needs a penalty with a lam, such as penalties.Lasso(1.0).")
     if num != int(num) or num < 1:
         raise ValueError(f"num must be a whole number of at least 1, not {num}.")
+    require_few_points(int(num), "Lower num.")
     grid, status = _grid(model, inputs.data, num=int(num))
     raise_if_failed(status, model, inputs, "The fit of the intercept alone")
     return grid

@@ -9,7 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import with_fallback
-from jaxprml.bases import BasisLike, as_chain, chain_size, place_chain, stages
+from jaxprml.bases import (
+    BasisLike,
+    as_chain,
+    chain_is_placed,
+    chain_size,
+    count_features,
+    place_chain,
+)
 from jaxprml.inputs import Data, Inputs, read_table, readable, to_device
 from jaxprml.labels import Classes
 from jaxprml.likelihoods import Gaussian, Likelihood
@@ -27,8 +34,6 @@ from jaxprml.pytree import static
 from jaxprml.solvers import left_out
 from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.status import nan_unless
-
-MAX_DESIGN_ENTRIES = 2**33
 
 
 class Linear(Model):
@@ -79,7 +84,7 @@ class Linear(Model):
     @property
     def is_placed(self) -> bool:
         """Whether the training rows change no feature."""
-        return all(stage.is_placed for stage in stages(self.basis))
+        return chain_is_placed(self.basis)
 
     @property
     def is_convex(self) -> Any:
@@ -207,7 +212,7 @@ class Linear(Model):
         rows, targets = len(data.x), math.prod(self.output_shape(data))
         columns = self.count_columns(data) + 1
         to_make = 3 * rows * columns + 8 * (rows + columns + min(rows, columns) ** 2) * targets
-        return to_make * data.x.dtype.itemsize, 4 * columns * targets * data.x.dtype.itemsize
+        return to_make * data.x.dtype.itemsize, (4 * columns * targets + 8) * data.x.dtype.itemsize
 
     @property
     def has_rescue(self) -> bool:
@@ -225,14 +230,9 @@ class Linear(Model):
 
     def count_columns(self, data: Data) -> int:
         """M, the number of basis functions. A design that could not fit in memory is refused."""
-        rows, columns = len(data.x), chain_size(self.basis, data.x.shape[1])
+        columns = count_features(self.basis, data.x)
         if not (columns or self.intercept):
             raise ValueError("There is nothing to fit: no basis function, and intercept=False.")
-        if rows * columns > MAX_DESIGN_ENTRIES:
-            raise ValueError(
-                f"The design would have {rows:,} rows and {columns:,} columns, and take "
-                f"{rows * columns * data.x.dtype.itemsize / 1e9:,.0f} GB. Use a smaller basis."
-            )
         return columns
 
 

@@ -12,10 +12,10 @@ from jaxprml.bases import (
     BasisLike,
     as_chain,
     chain_features,
+    chain_is_placed,
     chain_levels,
     chain_size,
     place_chain,
-    stages,
 )
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.kernels import Kernel
@@ -142,7 +142,7 @@ class SVM(Classifier):
             solutions = svm.solve_paths(problem, costs, group.weights)
             return map_in_turn(finish_fold, (numbers, group.weights, solutions))
 
-        placed = self.kernel.is_placed and all(stage.is_placed for stage in stages(self.basis))
+        placed = self.kernel.is_placed and chain_is_placed(self.basis)
         results = folds.map_groups(fit_folds, data, together=placed)
         return jax.tree.map(lambda a: a[:, jnp.argsort(order)], results)
 

@@ -1,7 +1,7 @@
 """The axes of a sweep, read from its `over` argument."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxprml.models.base import Model
 from jaxprml.pytree import Domain, is_traced, lookup, replace
-
-MAX_POINTS = 10**7
+from jaxprml.sizes import require_few_points
 
 
 class Axis(NamedTuple):
@@ -49,20 +48,23 @@ def read_axes(model: Model, over: Mapping[str, Any], dtype: Any) -> list[Axis]:
     """Check every path and value before any work is done."""
     if not isinstance(over, Mapping) or not over:
         raise TypeError("over must map paths to values, as in {'penalty.lam': [0.1, 1.0, 10.0]}.")
-    axes = [_read_axis(model, path, values, dtype) for path, values in over.items()]
-    if (points := math.prod(len(axis.values) for axis in axes)) > MAX_POINTS:
-        raise ValueError(f"The grid has {points:,} points, and the limit is {MAX_POINTS:,}.")
-    return axes
+    listed = {path: _as_sequence(path, values) for path, values in over.items()}
+    require_few_points(math.prod(map(len, listed.values())), "Try fewer values, or use jp.tune.")
+    return [_read_axis(model, path, values, dtype) for path, values in listed.items()]
 
 
-def _read_axis(model: Model, path: str, values: Any, dtype: Any) -> Axis:
-    _, metadata = lookup(model, path)
+def _as_sequence(path: str, values: Any) -> Any:
     if (
         isinstance(values, str)
         or not isinstance(values, Iterable)
         or getattr(values, "ndim", 1) < 1
     ):
         raise TypeError(f"over[{path!r}] must be a sequence of values to try, not {values!r}.")
+    return values if isinstance(values, Sized) else list(values)
+
+
+def _read_axis(model: Model, path: str, values: Any, dtype: Any) -> Axis:
+    _, metadata = lookup(model, path)
     values = values if hasattr(values, "dtype") else list(values)
     if not len(values):
         raise ValueError(f"over[{path!r}] is empty.")

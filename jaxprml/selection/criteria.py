@@ -20,6 +20,7 @@ from jaxprml.models.reading import Schema, read_more
 from jaxprml.pytree import Record, is_traced, static, takes_arguments
 from jaxprml.selection.judges import Judge, LeftOut, Loss, MinusEvidence
 from jaxprml.selection.splits import Splits
+from jaxprml.sizes import require_room
 from jaxprml.status import nan_unless
 
 __all__ = ["Criterion", "Evidence", "HoldOut", "KFold", "LeaveOneOut", "misclassified"]
@@ -168,6 +169,8 @@ class KFold(Criterion):
         rows, dtype = len(inputs.x.values), inputs.data.x.dtype
         if self._has_weights:
             return Splits(*self._read_weights(rows, dtype), None, None, loss=self.loss)
+        what, remedy = f"{self.k:,} folds of {rows:,} rows", "Use fewer folds, or LeaveOneOut."
+        require_room(what, int(self.k) * rows * dtype.itemsize, remedy)
         if is_traced(self.folds):
             return self._split_traced_ids(rows, dtype)
         ids = (

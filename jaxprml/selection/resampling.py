@@ -28,6 +28,7 @@ from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import quick_then_careful, raise_if_failed, read_call
 from jaxprml.pytree import is_traced
 from jaxprml.selection.progress import failure_notes, progress
+from jaxprml.sizes import require_room
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status
 
@@ -57,6 +58,8 @@ def bootstrap(
     model, inputs = read_call(model, x, t, weights)
     if operator.index(num) < 1:
         raise ValueError(f"num must be at least 1, not {num}.")
+    size = int(num) * model.footprint(inputs.data)[1]
+    require_room(f"{num:,} fits", size, "Lower num: a few thousand give good intervals.")
     if inputs.weights is not None:
         inputs.raise_if_invalid()
         if (known := readable(inputs.weights.values)) is not None and known.sum() < 2:

@@ -29,6 +29,7 @@ from jaxprml.selection.fit_grid import FitGrid, merge_axes
 from jaxprml.selection.judges import Judge
 from jaxprml.selection.progress import failure_notes, progress
 from jaxprml.selection.score import bind, refit
+from jaxprml.sizes import require_room
 
 
 class Sweep(Record):
@@ -124,12 +125,14 @@ def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> tuple[Sweep, Factor
     shape, paths = tuple(len(axis.values) for axis in axes), tuple(axis.path for axis in axes)
     looped = tuple(i for i, axis in enumerate(axes) if axis.looped)
     numbers = {axis.path: axis.values for axis in axes if not axis.looped}
-    parts = []
-    with progress(math.prod(shape), " points") as advance:
-        for choice in itertools.product(*(axes[i].values for i in looped)):
-            changes = {axes[i].path: value for i, value in zip(looped, choice, strict=True)}
-            model = _changed(job.model, changes, inputs)
-            parts.append(evaluate_grid(job.updated(model=model), numbers, advance))
+    choices = itertools.product(*(axes[i].values for i in looped))
+    changes = ({axes[i].path: v for i, v in zip(looped, choice, strict=True)} for choice in choices)
+    models, points = [_changed(job.model, own, inputs) for own in changes], math.prod(shape)
+    if job.keep_fits:
+        size = points // len(models) * sum(model.footprint(job.data)[1] for model in models)
+        require_room(f"Keeping {points:,} fits", size, "Pass a criterion, and no keep_fits.")
+    with progress(points, " points") as advance:
+        parts = [evaluate_grid(job.updated(model=model), numbers, advance) for model in models]
 
     status, scores = jax.tree.map(
         lambda *a: merge_axes(list(a), shape, looped), *(p[:2] for p in parts)

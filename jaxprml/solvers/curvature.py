@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import dot, epsilon, ratio, when
 from jaxprml.pytree import Record
+from jaxprml.sizes import require_room
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.factor import Factor, Matrix, factorise, with_blind_directions
 from jaxprml.solvers.problem import Problem
@@ -37,6 +38,7 @@ def primal_factor(
 ) -> Factor:
     """Factor Φᵀ diag(curvatures) Φ + the penalty's Hessian. `gram` is the first term, if known."""
     design = problem.design
+    require_room(f"The Hessian of {len(u):,} coefficients", len(u) * u.nbytes, "Use fewer.")
     gram = design.gram(curvatures) if gram is None else gram
     factor = factorise(
         gram + problem.penalty_hessian(u),

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import epsilon, ratio
 from jaxprml.pytree import Record
+from jaxprml.sizes import in_bytes
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import primal_factor
 from jaxprml.solvers.factor import Factor, Matrix, factorise
@@ -63,8 +64,9 @@ class DenseSpread(Spread):
         """The spread of a smooth problem at u."""
         if len(u) > MAX_DENSE:
             raise ValueError(
-                f"This needs the covariance of {len(u):,} coefficients, and the limit is "
-                f"{MAX_DENSE:,}. Use fewer basis functions, or KFold as the criterion."
+                f"This needs the covariance of {len(u):,} coefficients, of "
+                f"{in_bytes(len(u) * u.nbytes)} a copy, and the limit is {MAX_DENSE:,}. Use fewer "
+                "basis functions, or KFold as the criterion."
             )
         factor = _rough_factor(*lax.stop_gradient((problem, u)), careful)
         frame, count = factor.whitener, math.prod(problem.likelihood.outputs)

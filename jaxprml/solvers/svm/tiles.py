@@ -1,6 +1,5 @@
 """Work in proportion to a set of rows whose size is not known when the program is compiled."""
 
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
