@@ -1,10 +1,12 @@
 """Time jaxprml beside its peers, check every answer, and print the results as Markdown."""
 
 import argparse
+import os
 import secrets
 import sys
 from dataclasses import asdict
 
+from bench.process import JAX_SETTINGS
 from bench.race import Settings, race
 from bench.report import report
 from bench.workloads import WORKLOADS
@@ -15,12 +17,15 @@ def seed(text):
 
 
 def main():
+    os.environ.update(JAX_SETTINGS)  # For the rows that run in this process.
+    usual = tuple(name for name in WORKLOADS if not name.startswith(("gpu-", "wide-")))
+    choices = ", ".join([*usual, "gpu", "wide"])
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add(
         "rows",
         nargs="*",
-        help=f"names, or their beginnings (default: all but the GPU's): {', '.join(WORKLOADS)}",
+        help=f"names, or their beginnings (default: all but gpu and wide): {choices}",
     )
     add("--seed", type=seed, help="for the data: a number, or 'fresh'")
     add("--scale", type=float, help="multiplies the sizes of the data")
@@ -32,11 +37,10 @@ def main():
     parser.set_defaults(**asdict(Settings()))
     options = vars(parser.parse_args())
 
-    on_cpu = tuple(name for name in WORKLOADS if not name.startswith("gpu-"))
-    prefixes = tuple(options.pop("rows")) or on_cpu
+    prefixes = tuple(options.pop("rows")) or usual
     for prefix in prefixes:
         if not any(name.startswith(prefix) for name in WORKLOADS):
-            parser.error(f"no row begins with {prefix!r}: choose from {', '.join(WORKLOADS)}")
+            parser.error(f"no row begins with {prefix!r}: choose from {choices}")
     settings = Settings(**options)
     results = [race(row, settings) for name, row in WORKLOADS.items() if name.startswith(prefixes)]
     print(report(results, settings))

@@ -6,7 +6,7 @@ import select
 import subprocess
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,8 @@ from bench.spec import Arrays, Contender
 # BLAS and OpenMP threads spin for a while after their work, and would slow the next contender.
 PAUSE_SECONDS = 0.25
 EXIT_SECONDS = 3
+# A compilation cache on disk would make a first call look cheap.
+JAX_SETTINGS = {"JAX_ENABLE_X64": "1", "JAX_ENABLE_COMPILATION_CACHE": "0"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Call:
 class Process:
     """Starts a worker at the first call, and a fresh one at the first call after `close`."""
 
+    pause = PAUSE_SECONDS
+
     def __init__(self, row: str, contender: Contender, data_file: Path, timeout: float):
         self._environment, self._timeout = contender.environment, timeout
         self._answer_file = data_file.with_name("answer.npz")
@@ -39,7 +43,7 @@ class Process:
 
     def call(self, tol: float | None) -> Call:
         child = self._child = self._child or self._start()
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(self.pause)
         with suppress(BrokenPipeError):  # The empty reply reports a worker that has died.
             child.stdin.write(f"{json.dumps(tol)}\n".encode())
         if not select.select([child.stdout], [], [], self._timeout)[0]:
@@ -60,8 +64,7 @@ class Process:
             self._child = None
 
     def _start(self) -> subprocess.Popen:
-        # A compilation cache on disk would make a first call look cheap.
-        env = os.environ | {"JAX_ENABLE_X64": "1", "JAX_ENABLE_COMPILATION_CACHE": "0"}
+        env = os.environ | JAX_SETTINGS
         command = [interpreter(self._environment), *self._arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         with self._log_file.open("w") as log:
@@ -72,3 +75,15 @@ class Process:
         log = self._log_file.read_text()
         errors = [line for line in log.splitlines() if line.partition(":")[0].endswith("Error")]
         return last_line("\n".join(errors) or log)
+
+
+class WholeProcess(Process):
+    """Each call has a worker of its own, and is timed from that worker's start to its exit."""
+
+    pause = 0.0
+
+    def call(self, tol: float | None) -> Call:
+        start = time.perf_counter()
+        call = super().call(tol)
+        self.close()
+        return replace(call, seconds=time.perf_counter() - start)

@@ -12,7 +12,8 @@ import numpy as np
 
 from bench.datasets import MissingDataError
 from bench.environments import ContenderError
-from bench.process import Call, Process
+from bench.inline import Inline
+from bench.process import Call, Process, WholeProcess
 from bench.spec import ACCURACY, Contender, Workload
 
 # A peer this many times slower than another that has passed is timed only once, and its
@@ -140,12 +141,17 @@ def race(workload: Workload, settings: Settings) -> Result:
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         data_file = Path(folder) / "data.npz"
-        np.savez(data_file, **data)
+        if workload.timing != "inline":
+            np.savez(data_file, **data)
         runners = []
         for entry in (entry for entry in entries if not entry.failure):
             print(f"{workload.name}: {entry.contender.name}", file=sys.stderr)
-            timeout = min(settings.timeout, entry.contender.timeout)
-            process = Process(workload.name, entry.contender, data_file, timeout)
+            if workload.timing == "inline":
+                process = Inline(entry.contender, data)
+            else:
+                kind = WholeProcess if workload.timing == "process" else Process
+                timeout = min(settings.timeout, entry.contender.timeout)
+                process = kind(workload.name, entry.contender, data_file, timeout)
             runner = Runner(
                 entry, stack.enter_context(closing(process)), judge, limits, workload.per
             )

@@ -1,5 +1,6 @@
 """Results as Markdown."""
 
+import math
 import os
 import platform
 import statistics
@@ -16,7 +17,10 @@ def report(results: list[Result], settings: Settings) -> str:
     skipped = "\n".join(
         f"- {r.workload.name} was skipped: {r.skipped}." for r in results if r.skipped
     )
-    return "\n\n".join(filter(None, [_conditions(settings), _summary(ran), skipped, _details(ran)]))
+    wide = [result for result in ran if result.workload.timing == "inline"]
+    main = [result for result in ran if result.workload.timing != "inline"]
+    parts = [main and _summary(main), wide and _wide(wide), skipped, main and _details(main)]
+    return "\n\n".join(filter(None, [_conditions(settings), *parts]))
 
 
 def _conditions(settings: Settings) -> str:
@@ -40,7 +44,7 @@ def _summary(results: list[Result]) -> str:
         workload, peer, first = result.workload, result.fastest_peer, result.ours.first_call
         rows.append(
             [
-                f"{workload.title}, {' x '.join(f'{size:,}' for size in result.shape)}",
+                f"{workload.title}, {_shape(result)}",
                 f"{peer.contender.name} {_time(peer)}" if peer else NONE,
                 _time(result.ours) if result.ours.times else "FAILED",
                 *_verdict(result.ratio, workload.target),
@@ -60,6 +64,34 @@ def _summary(results: list[Result]) -> str:
     return _table(header, rows)
 
 
+def _wide(results: list[Result]) -> str:
+    """Worst ratio first. A peer's failure is listed only if it leaves its row without a ratio."""
+    rows, failures = [], []
+    for result in sorted(results, key=lambda result: result.ratio or math.inf):
+        name, ours, peer = result.workload.name, result.ours, result.fastest_peer
+        rows.append(
+            [
+                name,
+                _shape(result),
+                f"{peer.contender.name} {1e3 * peer.seconds:.3f}" if peer else NONE,
+                f"{1e3 * ours.seconds:.3f}" if ours.times else "FAILED",
+                f"{result.ratio:.2f}x" if result.ratio else NONE,
+                f"{ours.first_call.seconds:.2f}" if ours.first_call else NONE,
+            ]
+        )
+        failures += [
+            f"- {name}, {entry.contender.name}: {entry.failure}. Errors: {_errors(entry)}."
+            for entry in ([ours] if peer else [ours, *result.peers])
+            if entry.failure not in (None, "skipped")
+        ]
+    header = ["row", "shape", "fastest peer, ms", "ours, ms", "ratio", "first call, s"]
+    parts = ["The wide rows share one process.", _table(header, rows), "\n".join(failures)]
+    if ratios := [result.ratio for result in results if result.ratio]:
+        mean, under = statistics.geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
+        parts.append(f"Geometric mean of {len(ratios)} ratios: {mean:.2f}x. Under 1x: {under}.")
+    return "\n\n".join(filter(None, parts))
+
+
 def _details(results: list[Result]) -> str:
     rows = [
         [
@@ -68,8 +100,7 @@ def _details(results: list[Result]) -> str:
             entry.failure or _time(entry),
             str(len(entry.times) or NONE),
             f"{entry.tol:.0e}" if entry.tol else NONE,
-            ", ".join(f"{name} {max(error, 0):.0e}" for name, error in entry.errors.items())
-            or NONE,
+            _errors(entry),
         ]
         for result in results
         for entry in (result.ours, *result.peers)
@@ -81,6 +112,14 @@ def _verdict(ratio: float | None, target: float) -> list[str]:
     if ratio is None:
         return [NONE, f"{target:.3g}x", NONE]
     return [f"{ratio:.2f}x", f"{target:.3g}x", "yes" if ratio >= target else "no"]
+
+
+def _errors(entry: Entry) -> str:
+    return ", ".join(f"{name} {max(error, 0):.0e}" for name, error in entry.errors.items()) or NONE
+
+
+def _shape(result: Result) -> str:
+    return " x ".join(f"{size:,}" for size in result.shape)
 
 
 def _time(entry: Entry) -> str:

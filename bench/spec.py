@@ -7,6 +7,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 
+OURS = "jaxprml"
 ACCURACY = 1e-6
 DECADES = tuple(10.0**-power for power in range(2, 15))
 
@@ -46,11 +47,13 @@ class Workload:
     peers: tuple[Contender, ...]
     limits: Mapping[str, float] = field(default_factory=dict)
     cold: bool = False  # time the first call in a new process, compiling included
+    # "call" times a call in a worker, "process" a whole worker, and "inline" a call made here.
+    timing: str = "call"
     per: str | None = None  # a count in the answer, by which the time is divided
 
     @property
     def contenders(self) -> tuple[Contender, ...]:
-        return (Contender("jaxprml", self.ours), *self.peers)
+        return (Contender(OURS, self.ours), *self.peers)
 
 
 @dataclass(frozen=True)

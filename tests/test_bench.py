@@ -1,11 +1,14 @@
 """The benchmark's judges refuse wrong answers, and its method treats the peers fairly."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from bench import datasets, lasso, ridge
 from bench.environments import ContenderError
+from bench.inline import Inline
 from bench.process import Call
 from bench.race import Entry, Runner, Settings, race
 from bench.report import report
@@ -49,6 +52,20 @@ SLIPS = {
     "qda": ["proba"],
     "lms": ["coef"],
     "large-grid": ["scores"],
+    "wide-lasso-small": ["coef", "intercept"],
+    "wide-elastic-net-small": ["coef", "intercept"],
+    "wide-poisson-small": ["coef", "intercept"],
+    "wide-huber-small": ["coef", "intercept"],
+    "wide-lda-small": ["proba"],
+    "wide-naive-bayes-small": ["proba"],
+    "wide-linear-svm-small": ["coef"],
+    "wide-posterior-small": ["coef", "covariance"],
+    "wide-tune-folds-small": ["coef"],
+    "wide-budget-small": ["coef", "intercept"],
+    "wide-constrained-small": ["w"],
+    "wide-ridge-float32": ["coef"],
+    "wide-ridge-frame": ["coef"],
+    "wide-ridge-vmap": ["coef"],
 }
 
 
@@ -61,7 +78,8 @@ def passes(workload, errors):
 def test_a_judge_passes_a_peer_and_refuses_a_slip(row, stand_ins, monkeypatch):
     monkeypatch.setenv("JAXPRML_DATA", str(stand_ins))
     workload = WORKLOADS[row]
-    data = workload.make_data(np.random.default_rng(0), 0.2 if row == "evidence" else 0.02)
+    scale = 1 if row.endswith(("small", "vmap")) else 0.2 if row == "evidence" else 0.02
+    data = workload.make_data(np.random.default_rng(0), scale)
     judge = workload.make_judge(**data)
     peer = next(peer for peer in workload.peers if peer.environment is None)
     solve = peer.prepare(1e-10) if peer.tolerances else peer.prepare()
@@ -170,3 +188,32 @@ def test_a_row_from_end_to_end():
     text = report([result], settings)
     assert "one ridge fit, 1,000 x 100" in text
     assert "skipped" in text
+
+
+def test_the_bootstrap_judge_refuses_a_wrong_spread_or_centre():
+    workload = WORKLOADS["wide-bootstrap-usual"]
+    data = workload.make_data(np.random.default_rng(0), 0.5)
+    judge, coefs = workload.make_judge(**data), workload.peers[0].prepare()(**data)["coefs"]
+    coefs, mean = np.array(coefs), np.mean(coefs, axis=0)
+    assert passes(workload, judge(coefs))
+    assert not passes(workload, judge(mean + 1.2 * (coefs - mean)))
+    assert not passes(workload, judge(coefs + coefs.std(axis=0) / 2))
+
+
+def test_an_inline_contender_that_raises_is_reported():
+    with pytest.raises(ContenderError, match="failed: ZeroDivisionError"):
+        Inline(Contender("peer", lambda: lambda x: 1 / x), {"x": 0}).call(None)
+
+
+def test_the_wide_report_puts_the_worst_first_and_counts(monkeypatch):
+    monkeypatch.setattr("jax.clear_caches", lambda: None)  # Other tests share those programs.
+    result = race(WORKLOADS["wide-divergence-small"], Settings(repeats=1))
+    assert result.ours.failure is None
+
+    def at(ratio):
+        ours = replace(result.ours, times=[result.fastest_peer.seconds / ratio])
+        return replace(result, ours=ours)
+
+    text = report([at(8), replace(result, peers=[]), at(0.5)], Settings())
+    assert text.index("0.50x") < text.index("8.00x")
+    assert "Geometric mean of 2 ratios: 2.00x. Under 1x: 1." in text

@@ -17,6 +17,8 @@ from bench.workloads import (
     small_fits,
     svm,
     tune_step,
+    whole,
+    wide,
 )
 
 FAMILIES = (
@@ -34,8 +36,10 @@ FAMILIES = (
     qda,
     information,
     svm,
+    whole,
     large,
     gpu,
+    wide,
 )
 
 WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family.WORKLOADS}

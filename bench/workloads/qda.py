@@ -9,11 +9,18 @@ from bench.logistic import log_softmax
 from bench.spec import Contender, Workload
 
 
-def make_judge(x, t):
+def make_judge(x, t, covariance="full"):
     from scipy.stats import multivariate_normal
 
+    shared = sum(np.mean(t == k) * np.cov(x[t == k].T, bias=True) for k in np.unique(t))
+
     def log_joint(rows):
-        density = multivariate_normal(rows.mean(axis=0), np.cov(rows.T, bias=True))
+        spreads = {
+            "full": np.cov(rows.T, bias=True),
+            "diagonal": rows.var(axis=0),
+            "shared": shared,
+        }
+        density = multivariate_normal(rows.mean(axis=0), spreads[covariance])
         return density.logpdf(x) + np.log(len(rows) / len(x))
 
     exact = np.exp(log_softmax(np.column_stack([log_joint(x[t == k]) for k in np.unique(t)])))
