@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import epsilon, map_leaves, ratio
@@ -23,6 +24,8 @@ type Names = tuple[Hashable, ...] | None
 
 # A float32 column must spread over this many steps of its rounding, unless it is constant.
 _FEWEST_STEPS = 32
+# An array this small is passed to a compiled function faster than it is put on the device.
+_SMALL_BYTES = 2**16
 
 ENCODE = "Encode it, or leave it out. In x, Columns({column: OneHot()}) of jp.bases encodes it."
 
@@ -223,7 +226,7 @@ def numeric(table: Table) -> Table:
 def float_dtype(*arrays: Any) -> np.dtype[Any]:
     """float32 if all floating-point arrays are that narrow, else JAX's default float."""
     widths = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
-    return np.dtype(np.float32 if widths and max(widths) <= 4 else jnp.result_type(float))
+    return np.dtype(np.float32 if widths and max(widths) <= 4 else canonicalize_dtype(float))
 
 
 class Inputs(NamedTuple):
@@ -367,7 +370,7 @@ def raise_unless_finite(table: Table, present: Any = True) -> None:
 
 def _out_of_range(magnitude: Any, dtype: Any) -> Any:
     """Whether sums of squares of numbers this large would overflow, or this small underflow."""
-    limit = float(jnp.finfo(dtype).max) ** 0.4
+    limit = float(np.finfo(dtype).max) ** 0.4
     return (magnitude > limit) | ((magnitude > 0) & (magnitude < 1 / limit))
 
 
@@ -375,14 +378,16 @@ def _refuse_what_dtype_loses(table: Table, dtype: Any, present: Any) -> None:
     if is_traced(table.values) or (present is not None and not len(present)):
         return
     values = np.asarray(table.values).reshape(len(table.values), -1)
-    rows = np.arange(len(values)) if present is None else present
+    rows = slice(None) if present is None else present
     # A sample clears most columns, so that only the suspects are read in full.
-    sample = values[rows[:: max(1, len(rows) // 64)]].astype(float)
-    high, low = sample.max(axis=0), sample.min(axis=0)
-    size = np.maximum(high, -low)
+    step = max(1, len(values if present is None else present) // 64)
+    sample = (values[::step] if present is None else values[present[::step]]).astype(float)
+    size = np.abs(sample).max(axis=0)
     suspect = _out_of_range(size, dtype)
     if dtype == np.float32 and values.dtype != dtype:
-        suspect |= size * 0.99 <= np.maximum(low, -high)
+        suspect |= size * 0.99 <= np.maximum(sample.min(axis=0), -sample.max(axis=0))
+    if not suspect.any():
+        return
     suspect[list(table.levels)] = False
     remedy = f" For float64, pass float64 data after {ENABLE_X64}." if dtype == np.float32 else ""
     for j in np.flatnonzero(suspect & np.isfinite(size)).tolist():
@@ -407,6 +412,8 @@ def to_device(values: Any, dtype: Any) -> Any:
     """A private copy of `values` in `dtype`, ready to pass to a compiled function."""
     if isinstance(values, jax.Array):
         return values if values.dtype == dtype else values.astype(dtype)
+    if values.dtype == dtype and values.nbytes <= _SMALL_BYTES:
+        return values.copy()
     # On CPU, JAX adopts a 64-byte aligned buffer as it is. Its own copy is four times slower.
     size = math.prod(values.shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + 64, np.uint8)
@@ -414,4 +421,4 @@ def to_device(values: Any, dtype: Any) -> Any:
     copy = buffer[start : start + size].view(dtype).reshape(values.shape)
     with np.errstate(over="ignore"):  # Rows of weight 0 may hold anything.
         copy[...] = values
-    return jax.device_put(copy) if size > 2**16 else copy
+    return jax.device_put(copy) if size > _SMALL_BYTES else copy

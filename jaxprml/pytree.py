@@ -48,6 +48,8 @@ def parameter(domain: Domain = REAL, *, default: Any = dataclasses.MISSING) -> A
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf belongs to a JAX transformation, so that its value cannot be read."""
+    if isinstance(tree, np.ndarray):  # Most calls, and a small fit makes a dozen.
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -146,6 +148,8 @@ class Container(Record):
 
 
 def _as_parameter(name: str, value: Any, domain: Domain | None) -> Any:
+    if type(value) is float and (domain is None or domain.contains(value)):
+        return value
     if is_traced(value):
         value = jnp.asarray(value)
         return value if jnp.issubdtype(value.dtype, jnp.floating) else value.astype(float)

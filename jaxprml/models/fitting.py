@@ -74,7 +74,7 @@ def quick_then_careful[T](run: Callable[..., T], *args: Any) -> T:
     """
     if not (is_traced(args) or under_jit()):
         quick: Any = run(*args, careful=False)
-        if not np.any(np.asarray(quick.status) == Status.ILL_CONDITIONED):
+        if not (np.asarray(quick.status) == Status.ILL_CONDITIONED.value).any():
             return quick  # type: ignore[no-any-return]
     return run(*args, careful=True)
 
@@ -129,7 +129,7 @@ def raise_if_failed(
     explain: Callable[[], str | None] = lambda: None,
 ) -> None:
     """Turn a concrete status into an error. Bad input raises even when not `strict`."""
-    if is_traced(status) or (code := Status(int(status))) == Status.CONVERGED:
+    if is_traced(status) or (code := Status(np.asarray(status).item())) == Status.CONVERGED:
         return
     error = FitError(code, subject, inputs.data.x.dtype, explain() or model.advice(code))
     if code == Status.INVALID_INPUT:
