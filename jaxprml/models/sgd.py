@@ -187,32 +187,39 @@ def _standing_for(num_rows: Array, setup: Setup) -> Setup:
     return setup._replace(data=setup.data.updated(weights=weights * ratio(num_rows, weights.sum())))
 
 
-def _baseline(setup: Setup, u: Array | None = None) -> Array:
-    """The mean size of the loss at u, or at zero weights."""
-    data, model = setup.data, setup.model
-    f = jnp.zeros((len(data.x), *model.output_shape(data)), data.x.dtype)
-    f = f if u is None else setup.design.times(u)
+def _mean_loss(setup: Setup, f: Float[Array, "N *K"] | None = None) -> Array:
+    """The mean size of the loss at the outputs f, or at zero weights."""
+    data, model, weights = setup.data, setup.model, setup.data.frequencies
+    f = jnp.zeros((len(data.x), *model.output_shape(data)), data.x.dtype) if f is None else f
     sizes = jnp.abs(model.likelihood.elementwise("loss", f, data.t)).reshape(len(f), -1)
-    weights = data.frequencies
-    total = jnp.sum(weights[:, None] * jnp.where(weights[:, None] > 0, sizes, 0))
-    return lax.stop_gradient(ratio(total, jnp.sum(weights)))
+    return lax.stop_gradient(ratio(jnp.sum(weights @ sizes), jnp.sum(weights)))
 
 
 def _assessed(setup: Setup, walk: Walk, baseline: Array) -> LinearFit:
     """The fit at the walk's weights, as these rows judge it."""
-    u = walk.u.ravel() if setup.model.likelihood.outputs else walk.u
-    loss, misfit = setup.by_target(lambda problem, u: (problem.loss(u), problem.misfit(u)), u)
-    bounded = (_baseline(setup, walk.u) <= _BLOWN_UP * baseline) & jnp.isfinite(u).all()
+
+    def sums(problem: Problem, f: Array) -> tuple[Array, Array]:
+        return problem.weights @ problem.row_loss(f, problem.t), problem.misfit_at(f)
+
+    f = setup.design.times(walk.u)
+    if not setup.model.likelihood.quadratic:  # Rows of weight 0 could overflow it.
+        f = jnp.where((setup.data.frequencies > 0).reshape(-1, *[1] * (f.ndim - 1)), f, 0)
+    (loss, misfit), u = setup.by_target(sums, f), _coordinates(setup, walk.u)
+    bounded = (_mean_loss(setup, f) <= _BLOWN_UP * baseline) & jnp.isfinite(u).all()
     status = first_status((bounded, Status.CONVERGED), otherwise=Status.DIVERGED)
     fit = setup.finish(Solution(u, status, walk.steps, jnp.full_like(loss, jnp.inf), loss, misfit))
     return fit.updated(status=first_status((fit.ok, Status.MAX_STEPS), otherwise=fit.status))
+
+
+def _coordinates(setup: Setup, u: Array) -> Array:
+    return u.ravel() if setup.model.likelihood.outputs else u
 
 
 def _step(setup: Setup, walk: Walk, num_rows: Array, optimizer: Any) -> Walk:
     model, data = setup.model, setup.data
 
     def loss(u: Array) -> Array:
-        return jnp.sum(setup.by_target(Problem.loss, u.ravel() if model.likelihood.outputs else u))
+        return jnp.sum(setup.by_target(Problem.loss, _coordinates(setup, u)))
 
     share = jnp.sum(data.frequencies) / num_rows
     moved = walk.step(loss, model.penalty, setup.free, share, optimizer)
@@ -223,7 +230,7 @@ def _step(setup: Setup, walk: Walk, num_rows: Array, optimizer: Any) -> Walk:
 def _start(model: Linear, data: Data, num_rows: Any, *, optimizer: Any, schema: Schema) -> Learner:
     setup, rows = _set_up(model, data), jnp.sum(data.frequencies)
     u = jnp.zeros((setup.design.shape[1], *model.output_shape(data)), data.x.dtype)
-    walk, baseline = Walk.start(u, model.penalty, optimizer), _baseline(setup)
+    walk, baseline = Walk.start(u, model.penalty, optimizer), _mean_loss(setup)
     num_rows = rows if num_rows is None else jnp.where(num_rows > 0, num_rows, jnp.nan)
     latest = _assessed(_standing_for(num_rows, setup), walk, baseline)
     return Learner(walk, latest, num_rows, 0 * rows, baseline, None, optimizer, schema)
@@ -234,7 +241,7 @@ def _update(state: Learner, data: Data) -> Learner:
     before = state.latest
     setup, rows = _set_up(before.placed_model, data), jnp.sum(data.frequencies)
     walk, seen = _step(setup, state.walk, state.num_rows, state.optimizer), state.seen + rows
-    baseline = state.baseline + ratio(rows, seen) * (_baseline(setup) - state.baseline)
+    baseline = state.baseline + ratio(rows, seen) * (_mean_loss(setup) - state.baseline)
     fit = _assessed(_standing_for(state.num_rows, setup), walk, baseline)
     # The estimates follow about the last quarter of the rows, and at most of the data set.
     rate = jnp.minimum(1, 4 * ratio(rows, jnp.minimum(seen, state.num_rows)))
@@ -280,6 +287,7 @@ def _run(
         fit = _assessed(setup, walk, state.baseline)
         return (walk, fit), fit.objective
 
+    start = state.walk, map_leaves(jnp.zeros_like, state.latest)
     keys = None if key is None else jax.random.split(key, epochs)
-    (walk, fit), history = lax.scan(epoch, (state.walk, state.latest), keys, epochs)
+    (walk, fit), history = lax.scan(epoch, start, keys, epochs)
     return state.updated(walk=walk, latest=fit, seen=epochs * state.num_rows, history=history)

@@ -119,8 +119,8 @@ class CoupledProblem(Problem):
         prior = self.prior and self.prior.for_one_output(self.count)
         return _Uncoupled(**vars(self.updated(penalty=penalty, prior=prior)))
 
-    def misfit(self, u: Float[Array, " P*K"]) -> Array:
-        return jnp.zeros((), u.dtype)
+    def misfit_at(self, f: Float[Array, "N K"]) -> Array:
+        return jnp.zeros((), f.dtype)
 
     def hessian(self, u: Float[Array, " P*K"], frame: Float[Array, "P P"] | None) -> Array:
         size, count = self.design.shape[1], self.count

@@ -238,7 +238,11 @@ class Problem(Record):
 
     def misfit(self, u: Float[Array, " P"]) -> Array:
         """`Expansion.misfit`, in the form that autodiff handles best."""
-        slope, curvature = self.row_derivatives(self.outputs(u), self.t)
+        return self.misfit_at(self.outputs(u))
+
+    def misfit_at(self, f: Float[Array, "N *K"]) -> Array:
+        """The same, from the outputs."""
+        slope, curvature = self.row_derivatives(f, self.t)
         return ratio(self.weights @ slope**2 * jnp.sum(self.weights), self.weights @ curvature)
 
     def outputs(self, u: Float[Array, " P"]) -> Float[Array, "N *K"]:
