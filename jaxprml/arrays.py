@@ -117,10 +117,15 @@ most_of_any_lane: Any = custom_vmap(lambda value: value)
 most_of_any_lane.def_vmap(lambda _, __, values: (most_of_any_lane(jnp.max(values)), False))
 
 
-def partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """`jax.jvp` in those leaves alone whose tangents are not symbolic zeros."""
+def moving_leaves(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """Both, with `None` for each leaf whose tangent is a symbolic zero."""
     dots = jax.tree.map(lambda d: None if isinstance(d, SymbolicZero) else d, tuple(tangents))
-    moving = jax.tree.map(lambda a, d: None if d is None else a, tuple(primals), dots)
+    return jax.tree.map(lambda a, d: None if d is None else a, tuple(primals), dots), dots
+
+
+def partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp` in the `moving_leaves` alone."""
+    moving, dots = moving_leaves(primals, tangents)
     return jax.jvp(lambda *moved: function(*fill_holes(moved, tuple(primals))), moving, dots)
 
 

@@ -1,6 +1,5 @@
 """From what users bring (arrays, lists, frames) to checked floating-point arrays."""
 
-import itertools
 import math
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
@@ -12,18 +11,16 @@ import numpy as np
 from jax.dtypes import canonicalize_dtype
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon, map_leaves, ratio
+from jaxprml.arrays import map_leaves
 from jaxprml.devices import mesh_of, on_host, row_of, shard_rows
 from jaxprml.labels import Classes, is_missing
 from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced
+from jaxprml.resolution import require_resolved, unresolved_columns
 from jaxprml.sizes import require_room
-from jaxprml.status import ENABLE_X64
 
 type Names = tuple[Hashable, ...] | None
 
-# A float32 column must spread over this many steps of its rounding, unless it is constant.
-_FEWEST_STEPS = 32
 # An array this small is passed to a compiled function faster than it is put on the device.
 _SMALL_BYTES = 2**16
 
@@ -76,14 +73,8 @@ class Data(Record):
         """
         if self.x.dtype != jnp.float32:
             return jnp.asarray(True)
-        weights, x = jax.lax.stop_gradient((self.frequencies, self.x))
-        share, reference = weights / jnp.sum(weights), row_of(x, jnp.argmax(weights))[None]
-        mean = share @ (x - reference)
-        size = jnp.abs(reference[0]) + share @ jnp.abs(x - reference)
-        variance = share @ ratio(x - reference - mean[None], size[None]) ** 2
-        coarse = (variance > 0) & (variance < (_FEWEST_STEPS * epsilon(x)) ** 2)
-        measured = ~np.isin(np.arange(len(size)), list(coded))
-        return ~jnp.any(measured & (coarse | _out_of_range(size, jnp.float32)))
+        measured = ~np.isin(np.arange(self.x.shape[1]), list(coded))
+        return ~jnp.any(measured & unresolved_columns(self.x, self.frequencies))
 
 
 class Table(NamedTuple):
@@ -147,36 +138,6 @@ def unwrap(argument: str, value: Any) -> Any:
         return jnp.asarray(value) if is_traced(value) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"The rows of {argument} must all have the same length.") from error
-
-
-def refuse_keyed(argument: str, value: Any) -> None:
-    """Refuse a mapping or a series, whose own order would be taken for that of the classes."""
-    if hasattr(value, "keys"):
-        raise TypeError(
-            f"{argument} must be a list in the order of classes, which are sorted unless given. "
-            f"From a mapping or a series, pass [{argument}[label] for label in classes]."
-        )
-
-
-def require_same_labels(arguments: Mapping[str, Any], axis: int = -1) -> None:
-    """Refuse series and frames that are paired by position, if they label an `axis` < 0 apart."""
-    found = {name: axis_labels(value, axis) for name, value in arguments.items()}
-    labelled = [(name, labels) for name, labels in found.items() if labels is not None]
-    for (first, ours), (second, theirs) in itertools.pairwise(labelled):
-        for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
-            if repr(a) != repr(b) and (a == b) is not True:  # Two missing labels agree.
-                raise ValueError(
-                    f"{first} and {second} are paired by position, but at position {place} their "
-                    f"labels are {a!r} and {b!r}. Give them the same labels in the same order, "
-                    "as pandas' align does, or pass arrays."
-                )
-
-
-def axis_labels(value: Any, axis: int) -> list[Any] | None:
-    """The labels of an `axis` < 0. pandas labels every axis, and other frames only the last."""
-    axes = getattr(value, "axes", None) or [getattr(value, "columns", None)]
-    labels = axes[axis] if -axis <= len(axes) else None
-    return None if labels is None else np.asarray(labels, object).tolist()
 
 
 def frame_columns(argument: str, frame: nw.DataFrame[Any], columns: Names) -> dict[Any, Any]:
@@ -368,44 +329,9 @@ def raise_unless_finite(table: Table, present: Any = True) -> None:
         )
 
 
-def _out_of_range(magnitude: Any, dtype: Any) -> Any:
-    """Whether sums of squares of numbers this large would overflow, or this small underflow."""
-    limit = float(np.finfo(dtype).max) ** 0.4
-    return (magnitude > limit) | ((magnitude > 0) & (magnitude < 1 / limit))
-
-
 def _refuse_what_dtype_loses(table: Table, dtype: Any, present: Any) -> None:
-    if is_traced(table.values) or (present is not None and not len(present)):
-        return
-    values = np.asarray(table.values).reshape(len(table.values), -1)
-    rows = slice(None) if present is None else present
-    # A sample clears most columns, so that only the suspects are read in full.
-    step = max(1, len(values if present is None else present) // 64)
-    sample = (values[::step] if present is None else values[present[::step]]).astype(float)
-    size = np.abs(sample).max(axis=0)
-    suspect = _out_of_range(size, dtype)
-    if dtype == np.float32 and values.dtype != dtype:
-        suspect |= size * 0.99 <= np.maximum(sample.min(axis=0), -sample.max(axis=0))
-    if not suspect.any():
-        return
-    suspect[list(table.levels)] = False
-    remedy = f" For float64, pass float64 data after {ENABLE_X64}." if dtype == np.float32 else ""
-    for j in np.flatnonzero(suspect & np.isfinite(size)).tolist():
-        column = values[rows, j].astype(float)
-        largest = np.abs(column).max()
-        if not np.isfinite(largest):
-            continue
-        if _out_of_range(largest, dtype):
-            raise ValueError(
-                f"{table.describe(j)} reaches {largest:.3g}, and {dtype} cannot hold sums of "
-                f"squares of that size. Rescale it.{remedy}"
-            )
-        spread, lost = column.std(), np.abs(column.astype(dtype) - column).max()
-        if 1e-13 * largest < spread < 1e3 * lost:
-            raise ValueError(
-                f"{table.describe(j)} varies by {spread:.3g} around {column.mean():.6g}, which "
-                f"{dtype} cannot resolve. Subtract an offset from it.{remedy}"
-            )
+    if not is_traced(table.values):
+        require_resolved(np.asarray(table.values), dtype, present, table.levels, table.describe)
 
 
 def to_device(values: Any, dtype: Any) -> Any:

@@ -119,6 +119,11 @@ class Classes(tuple[Any, ...]):
         return np.array([np.nan if is_missing(c) else known[c] for c in found], float)[inverse]
 
 
+def as_classes(given: Any) -> Classes | None:
+    """A `classes=` field, checked unless it has been already."""
+    return given if isinstance(given, Classes | None) else Classes.of(given)
+
+
 def find_classes(t: Any, given: Classes | None, binary: bool = False) -> Classes:
     """The classes of a call: those `given`, or else the sorted labels in t.
 

@@ -22,7 +22,7 @@ def read_values(argument: str, value: Any, domain: Domain, remedy: str = "") -> 
     """`value` as an array of numbers, each of which lies in `domain` unless it is traced."""
     values = read_table(argument, value).values
     if not is_traced(values):
-        host = on_host(values)
+        host = in_float64(values)
         if (place := first_place(~domain.contains(host))) is not None:
             raise ValueError(
                 f"{argument} must be {domain.description}, but "
@@ -53,7 +53,7 @@ def read_probabilities(argument: str, value: Any) -> Any:
             f"shape {values.shape}. {two_classes}"
         )
     if not is_traced(values):
-        totals = on_host(values).sum(axis=-1)
+        totals = in_float64(values).sum(axis=-1)
         if (place := first_place(~_is_one(totals))) is not None:
             raise ValueError(
                 f"{argument} must sum to 1 over the classes, along its last axis, but "
@@ -85,7 +85,7 @@ def as_floats(dtype: Any, /, **arrays: Any) -> list[Any]:
     return [None if values is None else to_device(values, dtype) for values in arrays.values()]
 
 
-def on_host(values: Any) -> Any:
+def in_float64(values: Any) -> Any:
     """Values that are not traced, as a NumPy array of float64."""
     return np.asarray(values, np.float64)
 

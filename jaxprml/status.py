@@ -64,8 +64,8 @@ class FitError(RuntimeError):
     def __str__(self) -> str:
         status, subject, dtype, advice = self.args
         message = f"{subject} ended with {status.name}: {advice or _ADVICE[status]}"
-        # More digits bring no optimum into being, unless the advice says that they may.
-        if dtype == jnp.float32 and (status != Status.NO_OPTIMUM or "precision" in message):
+        # As a rule more digits bring no optimum into being, but a model's own cause may differ.
+        if dtype == jnp.float32 and (status != Status.NO_OPTIMUM or advice):
             message += f" It ran in float32; for float64, pass float64 data after {ENABLE_X64}."
         return message
 

@@ -33,6 +33,8 @@ RUNGS = [
         "arrays",
         "devices",
         "sizes",
+        "pairing",
+        "resolution",
     },
 ]
 STAND_ALONE = {"oracles", "datasets"}

@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 import scipy.optimize
 import scipy.stats
-from numpy.testing import assert_allclose
+from common import assert_close
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 
 from jaxprml import datasets, oracles
@@ -23,8 +23,7 @@ one_or_many_targets = pytest.mark.parametrize("t", [T[:, 0], T[:, :1], T], ids=[
 
 
 def assert_same(actual, expected, rtol=1e-10):
-    assert actual.shape == np.shape(expected)
-    assert_allclose(actual, expected, rtol=0, atol=rtol * np.max(np.abs(expected)))
+    assert_close(actual, expected, rtol)
 
 
 def lasso(phi, t, lam):

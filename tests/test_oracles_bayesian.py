@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.stats
+from common import assert_close
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import DotProduct
@@ -35,8 +36,7 @@ def run(oracle, *args, **options):
 
 def assert_same(actual, expected, rtol=1e-10):
     for one, other in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert one.shape == np.shape(other)
-        assert_allclose(one, other, rtol=0, atol=rtol * np.max(np.abs(other)))
+        assert_close(one, other, rtol)
 
 
 def test_posterior_and_fixed_point_match_bayesian_ridge():

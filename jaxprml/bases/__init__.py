@@ -17,6 +17,7 @@ from jaxprml.bases.chain import place_chain as place_chain
 from jaxprml.bases.chain import read_for as read_for
 from jaxprml.bases.chain import reads_columns as reads_columns
 from jaxprml.bases.chain import stages as stages
+from jaxprml.bases.chain import training_features as training_features
 from jaxprml.bases.columns import Columns
 from jaxprml.bases.custom import Custom
 from jaxprml.bases.local import Gaussian, Sigmoid

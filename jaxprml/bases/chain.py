@@ -4,8 +4,9 @@ from typing import Any
 
 from jaxtyping import Array, Float
 
+from jaxprml.arrays import finite_where_absent
 from jaxprml.bases.base import Basis, Finder, design, require_room_for_design
-from jaxprml.inputs import Names, Table, as_matrix, read_table, series_name
+from jaxprml.inputs import Data, Names, Table, as_matrix, read_table, series_name
 from jaxprml.labels import Classes
 from jaxprml.levels import Source, Uses
 
@@ -70,6 +71,14 @@ def chain_features(basis: BasisLike, x: Float[Array, "N D"]) -> Float[Array, "N 
     for stage in stages(basis):
         x = design(stage, x)
     return x
+
+
+def training_features(basis: BasisLike, data: Data) -> Float[Array, "N M"]:
+    """`chain_features`, which in a row of weight 0 are finite even if the basis overflows."""
+    features = chain_features(basis, data.x)
+    if basis and data.weights is not None:
+        return finite_where_absent(features, data.weights)
+    return features
 
 
 def chain_size(basis: BasisLike, num_inputs: int) -> int:

@@ -60,10 +60,25 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
     one = jnp.ones((), x0.dtype)
     first_units = Units.at(origin, bends, first_lengths, one)
 
+    def examine(
+        found: Candidate, units: Units, residual: Array, reach: Array, lenience: Array
+    ) -> tuple[Array, Array, Bool[Array, " m"]]:
+        """Of a point within `tol`: whether it is sure, or swamped by rounding, and what binds."""
+        floor = eps ** (1 - lenience)
+        unbalanced = _is_unbalanced(found, origin, first_units, tol)
+        swamped = _is_swamped(program, found, origin, first_units, residual)
+        swamped |= unbalanced & (lenience >= 1)
+        # Units can be far too large, so a pass that relies on them must last several rounds.
+        bar = jnp.minimum(8 * eps, tol) ** (1 - lenience) * tol**lenience
+        sure = ~swamped & ~unbalanced & (found.residual(program, units, floor) <= bar)
+        touching = kkt.misses(found.point, jnp.abs(found.point.x) + floor * reach) >= -bar
+        return sure, swamped, program.binding(found.multipliers) | touching
+
     def round_(state: _State) -> _State:
+        """Descend at fixed multipliers, step them up, polish, and judge the result."""
         units, before = state.units, state.outcome
         rho = jnp.minimum(_FIRST_RHO * 10**state.setbacks, eps**-0.6)
-        seeking = before.status == RUNNING
+        seeking = before.status == RUNNING  # A minimum, or else any feasible point.
         scaled = jnp.where(seeking, state.multipliers / units.multipliers, 0)
         merit = Augmented(program, units, scaled, rho, seeking.astype(x0.dtype))
         allowed = jnp.where(seeking, max_steps - before.steps, _STEPS_PER_ROUND)
@@ -75,19 +90,13 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
         reach = jnp.maximum(first_lengths, jnp.abs(end.x - x0))
         local = first_units.moved(point, program.bends(end.x), reach, units.objective)
 
+        found = kkt.polish(program, local, end.x, multipliers, eps ** (1 - state.lenience))
         # Newton's method would as soon find a maximum, so it only counts if it stays close.
-        floor = eps ** (1 - state.lenience)
-        found = kkt.polish(program, local, end.x, multipliers, floor)
         close = jnp.all(jnp.abs(found.point.x - end.x) <= 1e-2 * reach)
         residual = found.residual(program, local, 1)
         passable = settled & close & (residual <= tol)
-        swamped = passable & _is_swamped(program, found, origin, first_units, residual)
-        unbalanced = passable & _is_unbalanced(found, origin, first_units, tol)
-        swamped |= unbalanced & (state.lenience >= 1)
-        # Units can be far too large, so a pass that relies on them must last several rounds.
-        bar = jnp.minimum(8 * eps, tol) ** (1 - state.lenience) * tol**state.lenience
-        converged = passable & ~swamped & ~unbalanced
-        converged &= found.residual(program, local, floor) <= bar
+        converged, swamped, active = examine(found, local, residual, reach, state.lenience)
+        converged, swamped = passable & converged, passable & swamped
 
         shortfall = jnp.max(jnp.abs(merit.shifts(point.values)), initial=0)
         raised = lost | (settled & ~passable & (shortfall >= state.shortfall / 10))
@@ -102,18 +111,17 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
             (exhausted, Status.ILL_CONDITIONED),
             otherwise=RUNNING,
         )
-        extent = jnp.abs(found.point.x) + floor * reach
-        active = program.binding(found.multipliers) | (kkt.misses(found.point, extent) >= -bar)
         last = found._replace(point=point, multipliers=multipliers)
         outcome = Outcome(
-            select(converged, found, last),
-            local,
-            status,
-            steps,
-            jnp.where(converged, residual, last.residual(program, local, 1)),
-            jnp.where(converged, active, program.binding(multipliers)),
-            jnp.asarray(False),
+            candidate=select(converged, found, last),
+            units=local,
+            status=status,
+            steps=steps,
+            residual=jnp.where(converged, residual, last.residual(program, local, 1)),
+            active=jnp.where(converged, active, program.binding(multipliers)),
+            infeasible=jnp.asarray(False),
         )
+        # The round after a failure keeps that outcome, unless it proves that nothing is feasible.
         infeasible = outcome._replace(
             status=first_status(otherwise=Status.NO_OPTIMUM), infeasible=jnp.asarray(True)
         )

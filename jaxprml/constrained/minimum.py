@@ -114,7 +114,8 @@ def raise_if_failed(result: Minimum, strict: bool) -> None:
         )
     if strict:
         advice = _INFEASIBLE if result.infeasible else _ADVICE[code]
-        raise FitError(code, "The minimisation", result.value.dtype, advice)
+        dtype = None if code == Status.NO_OPTIMUM else result.value.dtype
+        raise FitError(code, "The minimisation", dtype, advice)
 
 
 def _minimize(program: Program, x0: Array, limits: Limits, strict: Any) -> Minimum:

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled
-from jaxprml.inputs import axis_labels, float_dtype
+from jaxprml.inputs import float_dtype
+from jaxprml.pairing import axis_labels
 from jaxprml.printing import listed
 from jaxprml.probabilities import (
     as_floats,

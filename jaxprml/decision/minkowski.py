@@ -201,6 +201,6 @@ def _mean_power(low: Array, high: Array, q: Array) -> Array:
 
 
 def _power(z: Array, q: Array) -> Array:
-    """|z|**q, with finite derivatives at 0."""
+    """|z|**q, with finite derivatives at 0. `**` keeps more digits, but is 4 times slower."""
     power = jnp.exp(q * jnp.log(jnp.abs(jnp.where(z == 0, 1, z))))
     return jnp.where(z == 0, jnp.where(q == 2, z * z, 0), power)

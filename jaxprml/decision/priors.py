@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled
-from jaxprml.inputs import float_dtype, refuse_keyed, require_same_labels
+from jaxprml.inputs import float_dtype
+from jaxprml.pairing import refuse_keyed, require_same_labels
 from jaxprml.probabilities import (
     as_floats,
     first_place,

@@ -19,7 +19,7 @@ from jaxprml.information.masses import (
 )
 from jaxprml.information.nats import above_tangent, in_unit, read_unit
 from jaxprml.inputs import float_dtype
-from jaxprml.probabilities import as_floats, on_host, read_values
+from jaxprml.probabilities import as_floats, in_float64, read_values
 from jaxprml.pytree import UNIT_INTERVAL, is_traced
 
 type WhichLogits = bool | Literal["p", "q"]
@@ -40,9 +40,9 @@ def information_content(
         return _content_of_logits(read_distributions(axis, p=(p, True))[0], unit)
     p = read_values("p", p, UNIT_INTERVAL, " Divide counts by their sum, or pass logits=True.")
     dtype = float_dtype(p)
-    if not is_traced(p) and is_out_of_range(on_host(p), dtype):
+    if not is_traced(p) and is_out_of_range(in_float64(p), dtype):
         with np.errstate(divide="ignore"):
-            nats = jnp.asarray(-np.log(on_host(p)), dtype)
+            nats = jnp.asarray(-np.log(in_float64(p)), dtype)
         return in_unit(nats, jnp.asarray(unit), jnp.asarray(True))
     return _content(as_floats(dtype, p=p)[0], unit)
 

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import compiled, epsilon
 from jaxprml.information.nats import above_tangent, in_unit, read_unit
-from jaxprml.inputs import float_dtype, require_same_labels
-from jaxprml.probabilities import as_floats, first_place, name_entry, on_host, read_values
+from jaxprml.inputs import float_dtype
+from jaxprml.pairing import require_same_labels
+from jaxprml.probabilities import as_floats, first_place, in_float64, name_entry, read_values
 from jaxprml.pytree import REAL, is_traced
 from jaxprml.status import ENABLE_X64, nan_unless
 
@@ -61,7 +62,7 @@ def gaussian_kl_divergence(
         )
     dtype = float_dtype(mean_p, p, mean_q, q)
     if not is_traced((mean_p, mean_q)):  # A shared offset cancels before float32 can round it.
-        mean_p, mean_q = on_host(mean_p) - on_host(mean_q), np.zeros(mean_q.shape)
+        mean_p, mean_q = in_float64(mean_p) - in_float64(mean_q), np.zeros(mean_q.shape)
     means = as_floats(dtype, mean_p=mean_p, mean_q=mean_q)
     factors = _factor("covariance_p", p, dtype), _factor("covariance_q", q, dtype)
     return _kl_divergence(means, factors, read_unit(base))

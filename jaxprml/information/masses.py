@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jaxprml.inputs import float_dtype, require_same_labels
-from jaxprml.probabilities import as_floats, first_place, on_host, read_values
+from jaxprml.inputs import float_dtype
+from jaxprml.pairing import require_same_labels
+from jaxprml.probabilities import as_floats, first_place, in_float64, read_values
 from jaxprml.pytree import NON_NEGATIVE, Domain, Record, is_traced, static
 
 type Axis = int | tuple[int, ...]
@@ -124,7 +125,7 @@ def _within_range(
     name: str, values: Any, axes: tuple[int, ...], logits: bool, dtype: Any
 ) -> tuple[Any, bool]:
     """Refuse a distribution without mass, and recast one that `dtype` would round away."""
-    host = on_host(values)
+    host = in_float64(values)
     top = host.max(axis=axes, keepdims=True)
     if (place := first_place(top == (-np.inf if logits else 0))) is not None:
         index = ", ".join(":" if a in axes else str(i) for a, i in enumerate(place))

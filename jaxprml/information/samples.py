@@ -16,7 +16,8 @@ from jaxprml.information.estimators import Groups, estimate, group
 from jaxprml.information.nats import in_unit, read_unit
 from jaxprml.information.neighbors import Line, TieBreaker, line_up, tie_breaker
 from jaxprml.inputs import Table, float_dtype, raise_unless_finite, read_table
-from jaxprml.probabilities import on_host
+from jaxprml.labels import distinct, is_missing, read_labels
+from jaxprml.probabilities import in_float64
 from jaxprml.pytree import is_traced
 
 
@@ -159,23 +160,16 @@ def _read_numbers(table: Table) -> Table:
 
 def _read_labels(table: Table) -> Table:
     """Labels as whole numbers. Traced ones are grouped as they are."""
-    labels = table.values
-    if is_traced(labels):
+    if is_traced(table.values):
         return table
-    missing: Any = False
-    if isinstance(labels, nw.Series):
-        missing, labels = labels.is_null().to_numpy(), labels.to_numpy()
-    elif labels.dtype == object:
-        missing = [label is None for label in labels]
-    if np.any(missing) or (missing := labels != labels).any():
+    native = nw.to_native(table.values, pass_through=True)
+    found, index = distinct(read_labels(table.argument, native)[0])
+    if (missing := np.array([is_missing(label) for label in found], bool)[index]).any():
         raise ValueError(
             f"{table.argument} has no label in row {np.argmax(missing)}. "
             "Drop that row, or give missing values a label of their own."
         )
-    if labels.dtype == object:  # Its values need not have an order.
-        ids: dict[Any, int] = {}
-        labels = np.asarray([ids.setdefault(label, len(ids)) for label in labels])
-    return Table(table.argument, np.unique(labels, return_inverse=True)[1].astype(np.int32))
+    return Table(table.argument, index.astype(np.int32))
 
 
 def _read_neighbors(neighbors: Any, tables: list[Table], kinds: list[bool]) -> int:
@@ -203,5 +197,5 @@ def _cast(values: Any, dtype: Any) -> Any:
         return values.astype(dtype)
     if values.dtype == dtype:
         return values
-    values = on_host(values) - np.median(on_host(values))
+    values = in_float64(values) - np.median(in_float64(values))
     return np.ldexp(values, -np.frexp(np.abs(values).max())[1]).astype(dtype)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxprml.distributions import ClassProbabilities, at_class
-from jaxprml.labels import Classes, find_classes
+from jaxprml.labels import as_classes, find_classes
 from jaxprml.likelihoods.base import Likelihood, Noise
 from jaxprml.pytree import static
 
@@ -18,8 +18,7 @@ class _OfLabels(Likelihood):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.classes is not None and not isinstance(self.classes, Classes):
-            object.__setattr__(self, "classes", Classes.of(self.classes))
+        object.__setattr__(self, "classes", as_classes(self.classes))
 
     def _absent(self, t: Float[Array, " N"], weights: Float[Array, " N"]) -> Array:
         """Which classes have no weight, while some other has."""

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxprml.arrays import map_in_turn
 from jaxprml.distributions import at_class
 from jaxprml.inputs import Data, Inputs
-from jaxprml.labels import Classes, find_classes
+from jaxprml.labels import Classes, as_classes, find_classes
 from jaxprml.models.fitted import Fit
 from jaxprml.pytree import Module, Record
 from jaxprml.solvers.moments import Parts
@@ -183,8 +183,7 @@ class Classifier(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (classes := classes_of(self)) is not None and not isinstance(classes, Classes):
-            object.__setattr__(self, "classes", Classes.of(classes))
+        object.__setattr__(self, "classes", as_classes(classes_of(self)))
 
     def with_classes(self, t: Any) -> Self:
         return self.updated(classes=find_classes(t, classes_of(self)))

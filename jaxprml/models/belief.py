@@ -19,6 +19,7 @@ from jaxprml.likelihoods.base import Noise
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.densities import read_parameters
 from jaxprml.models.evidence import IMPROPER, Joint
+from jaxprml.models.frame import with_intercept
 from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
 from jaxprml.models.reading import Schema
 from jaxprml.models.summary import Summary
@@ -200,7 +201,7 @@ def _log_evidence(belief: Posterior) -> tuple[Array, Array]:
 
 def _log_prob(belief: Posterior, coef: Array, intercept: Array) -> Array:
     model = belief.placed_model
-    u = belief.frame.from_raw(model.basis, belief.frame.join(model, coef, intercept))
+    u = belief.frame.from_raw(model.basis, with_intercept(model, coef, intercept))
     log_det, rank = belief._by_target(lambda spread: (spread.log_det, spread.rank))
     if belief.joint.energy.ndim:
         energy = jax.vmap(Quadratic.value, -1)(belief.precisions(), u)

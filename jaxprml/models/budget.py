@@ -6,10 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from jaxprml.arrays import compiled, epsilon, fill_holes, map_leaves, precise, ratio, select
+from jaxprml.arrays import (
+    compiled,
+    epsilon,
+    fill_holes,
+    map_leaves,
+    moving_leaves,
+    precise,
+    ratio,
+    select,
+)
 from jaxprml.inputs import Data, read_table
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
 from jaxprml.models.linear import Linear
@@ -203,8 +211,7 @@ def _within_jvp(primals: Any, tangents: Any) -> Any:
     model, data, _ = primals
     fit = _within(*primals)
     lam, init = fit.placed_model.penalty.lam, lax.stop_gradient(model.read_init(fit, data))
-    dots = jax.tree.map(lambda d: None if isinstance(d, SymbolicZero) else d, tuple(tangents))
-    moving = jax.tree.map(lambda a, d: None if d is None else a, tuple(primals), dots)
+    moving, dots = moving_leaves(primals, tangents)
 
     def refit(lam: Array, moved: Any) -> tuple[Array, Any]:
         model, data, eta = fill_holes(moved, tuple(primals))

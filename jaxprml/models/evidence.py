@@ -9,7 +9,6 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array
 
 from jaxprml.penalties import Penalty, Ridge
-from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.problem import Problem, Solution
 from jaxprml.solvers.spread import DenseSpread, DualSpread, Spread, is_wide
 
@@ -43,10 +42,8 @@ class Joint(NamedTuple):
         def prior(penalty: Penalty, coef: Array) -> tuple[Array, Array]:
             return penalty.log_normaliser(coef), jax.grad(penalty.value)(coef + 1) > 0
 
-        if isinstance(problem, CoupledProblem):
-            normaliser, penalised = problem.by_output(prior, coef.reshape(-1, problem.count))
-        else:
-            normaliser, penalised = prior(problem.penalty, coef)
+        table = coef.reshape(-1, *problem.likelihood.outputs)
+        normaliser, penalised = problem.by_output(prior, table)
         return cls(
             -jnp.sum(normaliser), zero, jnp.sum(penalised, dtype=zero.dtype), penalised.all()
         )

@@ -166,13 +166,6 @@ class Frame(Record):
         present = jnp.isfinite(self.offset).astype(u.dtype)
         return u.at[0].add(-(self.to_raw(model.basis, u)[0] @ present) * present / jnp.sum(present))
 
-    def join(self, model: Any, coef: Array, intercept: Any) -> Float[Array, "P *K"]:
-        """The intercept, if any, without its infinite part, and then `coef`."""
-        if not model.intercept:
-            return coef
-        intercept = jnp.where(jnp.isinf(intercept), 0, intercept)
-        return jnp.concatenate([jnp.full((1, *coef.shape[1:]), intercept, coef.dtype), coef])
-
     def to_raw(self, basis: BasisLike, u: Float[Array, "P *K"]) -> Float[Array, "P *K"]:
         """The intercept, if any, and then the coefficients that users see."""
         if self.center is not None:
@@ -185,6 +178,14 @@ class Frame(Record):
         matrix = self.monomials(basis)
         u = raw if matrix is None else solve_triangular(matrix, raw)
         return u if self.center is None else u.at[0].add(self.center @ u[1:])
+
+
+def with_intercept(model: Any, coef: Array, intercept: Any) -> Float[Array, "P *K"]:
+    """The intercept, if `model` has one, without its infinite part, and then `coef`."""
+    if not model.intercept:
+        return coef
+    intercept = jnp.where(jnp.isinf(intercept), 0, intercept)
+    return jnp.concatenate([jnp.full((1, *coef.shape[1:]), intercept, coef.dtype), coef])
 
 
 def _rough_median(features: Float[Array, "N M"], weights: Array | None) -> Float[Array, " M"]:

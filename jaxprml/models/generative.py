@@ -9,20 +9,21 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxprml.arrays import epsilon, finite_where_absent, ratio
+from jaxprml.arrays import epsilon, ratio
 from jaxprml.bases import (
     BasisLike,
     as_chain,
-    chain_features,
     chain_levels,
     count_features,
     place_chain,
+    training_features,
 )
 from jaxprml.bases.placing import extent
-from jaxprml.inputs import Data, refuse_keyed
+from jaxprml.inputs import Data
 from jaxprml.models.base import Classifier
 from jaxprml.models.class_moments import ClassMoments
 from jaxprml.models.generative_fit import Diagnosis, GaussianClassifierFit, is_rounding
+from jaxprml.pairing import refuse_keyed
 from jaxprml.pytree import NON_NEGATIVE, UNIT_INTERVAL, in_domain, is_traced, parameter, static
 from jaxprml.sizes import require_room
 from jaxprml.solvers.problem import Limits
@@ -81,9 +82,7 @@ class GaussianClassifier(Classifier):
         self._count_entries(data)
         weights, classes = data.frequencies, len(self.classes)
         basis = place_chain(self.basis, data.x, weights)
-        features = chain_features(basis, data.x)
-        if basis and data.weights is not None:
-            features = finite_where_absent(features, weights)
+        features = training_features(basis, data)
         index = data.t.astype(jnp.int32)
         moments = ClassMoments.of(features, index, weights, classes, self.covariance)
         model = self.updated(basis=basis, priors=self._priors(moments.counts))

@@ -24,7 +24,7 @@ from jaxprml.models import ridge
 from jaxprml.models.base import Folds, Model, Then
 from jaxprml.models.evidence import IMPROPER, Joint, require_gaussian_prior, spread_of
 from jaxprml.models.fitting import require_model
-from jaxprml.models.frame import Frame
+from jaxprml.models.frame import with_intercept
 from jaxprml.models.grid import suggest
 from jaxprml.models.lam_path import fit_lam_path
 from jaxprml.models.linear_fit import LinearFit
@@ -140,9 +140,8 @@ class Linear(Model):
             joint = Joint.of_prior(problem).with_rows(problem, solution)
             spread = spread_of(problem, solution.u, limits.careful)
             value = joint.log_evidence(spread.log_det, spread.rank, unknown_noise)
-            return nan_unless(joint.proper, value), (
-                spread.resolved & spread.proper
-            ) | ~joint.proper
+            resolved = spread.resolved & spread.proper
+            return nan_unless(joint.proper, value), resolved | ~joint.proper
 
         solution = setup.solve(init, limits)
         value, resolved = setup.by_target(evidence, solution)
@@ -204,7 +203,7 @@ class Linear(Model):
                 f"init must be a fit, or its coef, with coefficients of shape {expected}, but "
                 f"they have shape {coef.shape}."
             )
-        start = Frame().join(self, coef, intercept)
+        start = with_intercept(self, coef, intercept)
         # A failed fit is a cold start, so that one failure does not spread along a loop.
         return jnp.where(jnp.isfinite(start), start, 0)
 

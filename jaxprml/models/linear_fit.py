@@ -11,7 +11,7 @@ from jaxprml.bases import chain_features
 from jaxprml.likelihoods.base import Noise
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.fitted import Fit
-from jaxprml.models.frame import Frame
+from jaxprml.models.frame import Frame, with_intercept
 from jaxprml.printing import brief, is_concrete, listed
 from jaxprml.status import Status, first_status
 
@@ -91,7 +91,7 @@ class LinearFit(Fit):
         )
 
     def warm_start(self) -> Float[Array, "P *K"]:
-        start = self.frame.join(self.placed_model, self.coef, self.intercept)
+        start = with_intercept(self.placed_model, self.coef, self.intercept)
         return jnp.where(self.ok & self.placed_model.is_convex, start, 0)
 
     @property

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import finite_where_absent, map_in_turn, map_leaves, ratio, square_root
+from jaxprml.arrays import map_in_turn, map_leaves, ratio, square_root
 from jaxprml.bases import (
     BasisLike,
     as_chain,
-    chain_features,
     chain_is_placed,
     chain_levels,
     chain_size,
     place_chain,
+    training_features,
 )
 from jaxprml.inputs import Data, read_table, to_device
 from jaxprml.kernels import Kernel
@@ -81,7 +81,7 @@ class SVM(Classifier):
 
     def placed(self, data: Data) -> Self:
         basis = place_chain(self.basis, data.x, data.frequencies)
-        kernel = self.kernel.place(_features(basis, data), data.frequencies)
+        kernel = self.kernel.place(training_features(basis, data), data.frequencies)
         return self.updated(basis=basis, kernel=kernel)
 
     def fit_arrays(self, data: Data, init: Any, limits: Limits) -> SVMFit:
@@ -148,7 +148,7 @@ class SVM(Classifier):
 
     def _problem(self, data: Data) -> tuple[svm.Problem, Float[Array, "1 M"]]:
         """The dual of a placed model, and the origin that its features are measured from."""
-        features, weights = _features(self.basis, data), data.frequencies
+        features, weights = training_features(self.basis, data), data.frequencies
         origin = jnp.zeros_like(features[:1])
         if self.kernel.ignores_origin:
             origin = lax.stop_gradient(jnp.average(features, 0, weights, keepdims=True))
@@ -187,10 +187,3 @@ class SVM(Classifier):
             origin=origin,
             offset=by_pair.intercept,
         )
-
-
-def _features(basis: BasisLike, data: Data) -> Float[Array, "N M"]:
-    features = chain_features(basis, data.x)
-    if basis and data.weights is not None:
-        return finite_where_absent(features, data.weights)
-    return features

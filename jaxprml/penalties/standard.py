@@ -68,10 +68,8 @@ class ElasticNet(Scaled):
     separable = True
 
     def _parts(self, shape: tuple[int, ...]) -> tuple[Lasso, Ridge]:
-        lam = self.lam_for(shape)
-        return _LASSO.updated(lam=self.l1_ratio * lam), _RIDGE.updated(
-            lam=(1 - self.l1_ratio) * lam
-        )
+        lam, share = self.lam_for(shape), self.l1_ratio
+        return _LASSO.updated(lam=share * lam), _RIDGE.updated(lam=(1 - share) * lam)
 
     def value(self, coef: Float[Array, "M *K"]) -> Float[Array, ""]:
         lasso, ridge = self._parts(coef.shape)

@@ -116,8 +116,7 @@ def _verdict(task: Task, plan: Plan, x: Array, warm: Any, careful: bool) -> Verd
     model = replace(model, plan.space.decode(x))
     if plan.factors is None:
         return task.judge.score(model, data, warm, careful)
-    verdicts = task.judge.from_factors(plan.factors, map_leaves(lambda a: a[None], model), data)
-    return map_leaves(lambda a: a[0], verdicts)
+    return task.judge.one_from_factors(plan.factors, model, data)
 
 
 def _search(task: Task, plan: Plan, value_fn: Any = None) -> Search:

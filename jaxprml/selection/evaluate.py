@@ -25,11 +25,10 @@ from jaxprml.models.base import Factored, Folds, Model
 from jaxprml.models.fitted import Fit
 from jaxprml.pytree import Record, is_traced, replace, static
 from jaxprml.selection.judges import Judge
+from jaxprml.selection.space import Values
 from jaxprml.selection.splits import Splits
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status
-
-type Values = dict[str, Any]
 
 
 class Results(NamedTuple):

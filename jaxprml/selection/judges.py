@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import finite_where_absent
+from jaxprml.arrays import finite_where_absent, map_leaves
 from jaxprml.inputs import Data
 from jaxprml.models.base import Factored, Model, Scores, classes_of
 from jaxprml.models.fitted import Fit
@@ -82,6 +82,11 @@ class Judge(Record):
             scores, resolved = jnp.sum(scores, axis=1), jnp.all(resolved, axis=1)
         return Verdict.of(scores, first_status((~resolved, Status.ILL_CONDITIONED)))
 
+    def one_from_factors(self, factors: Factored, model: Model, data: Data) -> Verdict:
+        """The verdict on a single model."""
+        verdicts = self.from_factors(factors, map_leaves(lambda a: a[None], model), data)
+        return map_leaves(lambda a: a[0], verdicts)
+
     def _by_target(self, factors: Factored, models: Model, data: Data) -> Scores:
         raise NotImplementedError
 
@@ -104,6 +109,11 @@ class Judge(Record):
         losses = losses.reshape(len(t), -1)
         totals = weights @ finite_where_absent(losses, weights)
         return totals if self.per_target else jnp.sum(totals)
+
+
+def plain_score(model: Model, data: Data, judge: Judge) -> Array:
+    """The score without any shortcut, which is where a best score's derivatives come from."""
+    return judge.score(model, data.without_wild_rows()).score
 
 
 class LeftOut(Judge):

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxprml.arrays import compiled, epsilon, shortcut
 from jaxprml.pytree import replace
 from jaxprml.selection.descend import Task
+from jaxprml.selection.judges import plain_score
 from jaxprml.selection.space import Space
 from jaxprml.solvers.conjugate import conjugate_gradients
 from jaxprml.solvers.implicit import Inverse, stationary
@@ -27,8 +28,7 @@ def differentiable(
 
 
 def _score(task: Task, space: Space, x: Array) -> Array:
-    model = replace(task.model, space.decode(x))
-    return task.judge.score(model, task.data.without_wild_rows()).score
+    return plain_score(replace(task.model, space.decode(x)), task.data, task.judge)
 
 
 def _relative_score(point: Array, args: Any) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import compiled, map_leaves, with_fallback
+from jaxprml.arrays import compiled, with_fallback
 from jaxprml.inputs import Data, Inputs, Table
 from jaxprml.models.base import Factored, Model
 from jaxprml.models.fitted import Fit
@@ -87,11 +87,7 @@ def _score(model: Model, data: Data, judge: Judge, *, careful: bool) -> Verdict:
         return judge.score(model, data, None, careful)._replace(warm=None)
 
     def factored(model: Model, data: Data, judge: Judge) -> Verdict:
-        factors, models = (
-            judge.factor(model, data, often=False),
-            map_leaves(lambda a: a[None], model),
-        )
-        return map_leaves(lambda a: a[0], judge.from_factors(factors, models, data))
+        return judge.one_from_factors(judge.factor(model, data, often=False), model, data)
 
     args = model, data.without_wild_rows(), judge
     if not (judge.per_target and judge.can_factor(model, (), data)):

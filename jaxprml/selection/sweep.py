@@ -26,7 +26,7 @@ from jaxprml.selection.axes import Axis, read_axes
 from jaxprml.selection.criteria import Criterion
 from jaxprml.selection.evaluate import Job, evaluate_grid
 from jaxprml.selection.fit_grid import FitGrid, merge_axes
-from jaxprml.selection.judges import Judge
+from jaxprml.selection.judges import Judge, plain_score
 from jaxprml.selection.progress import failure_notes, progress
 from jaxprml.selection.score import bind, refit
 from jaxprml.sizes import require_room
@@ -208,8 +208,4 @@ def _least(scores: Array, rank: int) -> tuple[tuple[Any, ...], Any]:
 
 @compiled
 def _scored_as(score: Array, model: Model, data: Data, judge: Judge) -> Array:
-    return shortcut(_score, score, model, data, judge)  # type: ignore[no-any-return]
-
-
-def _score(model: Model, data: Data, judge: Judge) -> Array:
-    return judge.score(model, data.without_wild_rows()).score
+    return shortcut(plain_score, score, model, data, judge)  # type: ignore[no-any-return]

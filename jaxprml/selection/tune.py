@@ -26,6 +26,7 @@ from jaxprml.selection.progress import progress
 from jaxprml.selection.score import bind, refit
 from jaxprml.selection.space import Space, Values, read_paths
 from jaxprml.solvers.problem import RUNNING
+from jaxprml.solvers.stochastic import require_optimizer
 from jaxprml.status import Status, nan_unless
 
 _NO_LIMIT = np.int32(2**31 - 1)
@@ -97,8 +98,8 @@ def tune(
     """
     model, inputs = read_call(model, x, t, weights)
     limits = read_paths(model, over, bounds)
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must be like optax.adam(0.1), not {optimizer!r}.")
+    if optimizer is not None:
+        require_optimizer(optimizer)
     max_steps = 500 if max_steps is None else max_steps
     if not isinstance(max_steps, numbers.Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")

@@ -34,7 +34,6 @@ class CoupledProblem(Problem):
         return jax.vmap(lambda own: own, (axes,), axis_size=self.count)(penalty)  # type: ignore[no-any-return]
 
     def by_output(self, function: Callable[..., Any], *tables: Float[Array, "M K"]) -> Any:
-        """`function(penalty, *columns)` for each output, stacked last."""
         axes = 0, *[1] * len(tables)
         return jax.vmap(function, axes, out_axes=-1)(self.penalties(), *tables)
 

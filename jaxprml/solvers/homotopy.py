@@ -24,6 +24,7 @@ MAX_SLOTS = 1024
 _NEWCOMERS = 32
 _MAX_ROUNDS = 4
 _MAX_SCREENED_ROUNDS = 200
+_LONGEST_STRIDE = 0.8
 
 
 def applies(problem: Problem) -> bool:
@@ -133,6 +134,76 @@ class _Screened(NamedTuple):
     stride: Array
     failed: Array
 
+    @classmethod
+    def start(cls, model: LeastSquares, scales: _Scales) -> "_Screened":
+        """The top of the path, with the columns that are nearest to entering."""
+        pull = dot(model.columns, model.response) * scales.unit
+        entry = ratio(jnp.abs(pull), scales.kink)  # The lam at which each would enter alone.
+        top = jnp.max(entry)
+        slots = _likeliest(ratio(entry, top), _num_slots(len(model.response)))
+        columns = _unit_columns(model, scales, slots)
+        return cls(
+            tableau=Tableau.empty(columns @ columns.T),
+            slots=slots,
+            columns=columns,
+            residual=model.response,
+            pull=pull,
+            urgency=ratio(entry, top),
+            lam=top,
+            safe=top,
+            stride=jnp.full_like(top, _LONGEST_STRIDE),
+            failed=jnp.asarray(False),
+        )
+
+    def most_outside(self, urgency: Float[Array, " M"]) -> Array:
+        """The greatest `urgency` of any column outside the tableau."""
+        return jnp.max(urgency.at[self.slots].set(0))
+
+    def swapped(self, model: LeastSquares, scales: _Scales) -> "_Screened":
+        """With the most urgent columns outside in place of the least urgent idle ones."""
+        count = min(_NEWCOMERS, len(self.pull) - len(self.slots))
+        newcomers = _likeliest(self.urgency.at[self.slots].set(-1), count)
+        idleness = jnp.where(self.tableau.sign == 0, -take(self.urgency, self.slots), -jnp.inf)
+        freed, new = _likeliest(idleness, count), _unit_columns(model, scales, newcomers)
+        columns = self.columns.at[freed].set(new)
+        return self._replace(
+            tableau=self.tableau.with_columns(freed, columns @ new.T),
+            slots=self.slots.at[freed].set(newcomers),
+            columns=columns,
+            failed=self.failed | jnp.any(self.tableau.sign[freed] != 0),
+        )
+
+    def moved_to(self, aim: Array, model: LeastSquares, scales: _Scales) -> tuple[Any, Array]:
+        """The tableau's solution at `aim`, and whether it missed a column that wants to enter."""
+        kink, slack = take(scales.kink, self.slots), scales.noise(self.tableau.coef)
+        own_pull = take(self.pull, self.slots)
+        tableau = self.tableau.advance(own_pull, self.lam * kink, aim * kink, slack)
+        residual = model.response - dot(tableau.coef, self.columns)
+        pull = dot(model.columns, residual) * scales.unit
+        urgency = ratio(jnp.abs(pull) - 2 * slack, aim * scales.kink)
+        missed = self.most_outside(urgency) > 1
+        longer = jnp.maximum(self.stride**1.5, _LONGEST_STRIDE)
+        moved = self._replace(
+            tableau=tableau,
+            residual=residual,
+            pull=pull,
+            # While backing up, a column that was missed stays urgent.
+            urgency=jnp.where((self.lam == self.safe) | (self.urgency <= 1), urgency, self.urgency),
+            lam=aim,
+            safe=jnp.where(missed, self.safe, aim),
+            stride=jnp.where(missed, jnp.sqrt(aim / self.safe), longer),
+            failed=self.failed | ~tableau.is_accurate(),
+        )
+        return moved, missed
+
+
+def _likeliest(urgency: Array, count: int) -> Array:
+    return lax.top_k(urgency.astype(jnp.float32), count)[1]
+
+
+def _unit_columns(model: LeastSquares, scales: _Scales, index: Array) -> Float[Array, "W N"]:
+    return take(model.columns, index) * take(scales.unit, index)[:, None]
+
 
 def _by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
     """The path of a problem with many columns, of which the tableau holds the likeliest.
@@ -141,69 +212,29 @@ def _by_screening(problem: Problem, lams: Float[Array, " L"]) -> Solution:
     """
     model = LeastSquares.around(problem, problem.zeros())
     scales = _Scales.of(problem, model.squares, model.magnitude)
-    unit, kink, size = scales.unit, scales.kink, _num_slots(len(model.response))
 
-    def gather(index: Array) -> Array:
-        return take(model.columns, index) * take(unit, index)[:, None]
-
-    def likeliest(urgency: Array, count: int) -> Array:
-        return lax.top_k(urgency.astype(jnp.float32), count)[1]
-
-    def swap(s: _Screened) -> _Screened:
-        newcomers = likeliest(s.urgency.at[s.slots].set(-1), min(_NEWCOMERS, len(unit) - size))
-        idle = jnp.where(s.tableau.sign == 0, -take(s.urgency, s.slots), -jnp.inf)
-        freed = likeliest(idle, len(newcomers))
-        columns = s.columns.at[freed].set(gather(newcomers))
-        return s._replace(
-            tableau=s.tableau.with_columns(freed, columns @ gather(newcomers).T),
-            slots=s.slots.at[freed].set(newcomers),
-            columns=columns,
-            failed=s.failed | jnp.any(s.tableau.sign[freed] != 0),
-        )
-
-    def solve(s: _Screened, lam: Array) -> tuple[_Screened, Solution]:
+    def solve(path: _Screened, lam: Array) -> tuple[_Screened, Solution]:
         def one_round(state: Any) -> Any:
-            s, rounds, _ = state
-            was_safe = s.lam == s.safe
-            aim = jnp.maximum(lam, s.safe * s.stride)
-            near = jnp.max(s.urgency.at[s.slots].set(0)) > (aim / s.safe) ** 2
-            s = lax.cond(was_safe & near, swap, lambda s: s, s)
-            own = take(kink, s.slots)
-            slack = scales.noise(s.tableau.coef)
-            tableau = s.tableau.advance(take(s.pull, s.slots), s.lam * own, aim * own, slack)
-            residual = model.response - dot(tableau.coef, s.columns)
-            pull = (dot(model.columns, residual)) * unit
-            urgency = ratio(jnp.abs(pull) - 2 * slack, aim * kink)
-            missed = jnp.max(urgency.at[s.slots].set(0)) > 1
-            stationary = scales.is_stationary(tableau, take(pull, s.slots), aim * own)
-            s = s._replace(
-                tableau=tableau,
-                residual=residual,
-                pull=pull,
-                urgency=jnp.where(was_safe | (s.urgency <= 1), urgency, s.urgency),
-                lam=aim,
-                safe=jnp.where(missed, s.safe, aim),
-                stride=jnp.where(missed, jnp.sqrt(aim / s.safe), jnp.maximum(s.stride**1.5, 0.8)),
-                failed=s.failed | (rounds >= _MAX_SCREENED_ROUNDS) | ~tableau.is_accurate(),
-            )
-            return s, rounds + 1, stationary & ~missed & (aim == lam)
+            path, rounds, _ = state
+            aim = jnp.maximum(lam, path.safe * path.stride)
+            near = path.most_outside(path.urgency) > (aim / path.safe) ** 2
+            swap = (path.lam == path.safe) & near
+            path = lax.cond(swap, lambda old: old.swapped(model, scales), lambda old: old, path)
+            path, missed = path.moved_to(aim, model, scales)
+            pull, kink = take(path.pull, path.slots), take(scales.kink, path.slots)
+            arrived = scales.is_stationary(path.tableau, pull, aim * kink) & ~missed & (aim == lam)
+            failed = path.failed | (rounds >= _MAX_SCREENED_ROUNDS)
+            return path._replace(failed=failed), rounds + 1, arrived
 
-        s, rounds, _ = lax.while_loop(
-            lambda state: ~(state[2] | state[0].failed), one_round, (s, jnp.int32(0), False)
+        path, rounds, _ = lax.while_loop(
+            lambda state: ~(state[2] | state[0].failed), one_round, (path, jnp.int32(0), False)
         )
-        coef = jnp.zeros_like(unit).at[s.slots].set(s.tableau.coef) * unit
-        u, misfit = model.with_intercept(coef, problem.free), s.residual @ s.residual
-        return s, _solution(problem, lam, u, ratio(s.pull, unit), misfit, rounds, ~s.failed)
+        unit, misfit = scales.unit, path.residual @ path.residual
+        coef = jnp.zeros_like(unit).at[path.slots].set(path.tableau.coef) * unit
+        u, pull = model.with_intercept(coef, problem.free), ratio(path.pull, unit)
+        return path, _solution(problem, lam, u, pull, misfit, rounds, ~path.failed)
 
-    pull = (dot(model.columns, model.response)) * unit
-    urgency = ratio(jnp.abs(pull), kink)
-    top, index = jnp.max(urgency), likeliest(ratio(urgency, jnp.max(urgency)), size)
-    tableau, stride = Tableau.empty(gather(index) @ gather(index).T), jnp.full_like(top, 0.8)
-    start = _Screened(
-        tableau, index, gather(index), model.response, pull, ratio(urgency, top), top, top, stride,
-        jnp.asarray(False),
-    )  # fmt: skip
-    return lax.scan(solve, start, lams)[1]
+    return lax.scan(solve, _Screened.start(model, scales), lams)[1]
 
 
 def _solution(

@@ -112,15 +112,16 @@ def unpinned(problem: Problem, u: Array) -> Array:
         loose = penalty.prox(nudge, ratio(1, squares)) > epsilon(u) * nudge
         return (coef != 0) | (loose & (squares > 0))
 
-    coef = problem.table(u)[problem.free :]
-    if isinstance(problem, CoupledProblem):
-        squares = problem.table(problem.squares(u))[problem.free :]
-        moving = problem.by_output(can_move, coef, squares).ravel()
-    else:
-        moving = can_move(
-            _penalty(problem), coef, LeastSquares.around(problem, u, 1.0, 1.0).squares
-        )
+    coef, squares = problem.table(u), problem.table(column_curvatures(problem, u, 1.0))
+    moving = problem.by_output(can_move, coef[problem.free :], squares[problem.free :]).ravel()
     return jnp.pad(moving, (len(u) - len(moving), 0), constant_values=True)
+
+
+def column_curvatures(problem: Problem, u: Array, damping: float) -> Array:
+    """Roughly the loss's curvature along each coordinate but the intercepts."""
+    if isinstance(problem, CoupledProblem):
+        return problem.squares(u)
+    return jnp.pad(LeastSquares.around(problem, u, damping, 1.0).squares, (problem.free, 0))
 
 
 def off_kink(coef: Array, free: Array) -> Array:

@@ -13,8 +13,6 @@ from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import epsilon, map_in_chunks, ratio
 from jaxprml.solvers import kinked
-from jaxprml.solvers.coupled import CoupledProblem
-from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.problem import Problem
 from jaxprml.solvers.quadratic import Quadratic
 from jaxprml.solvers.spread import DenseSpread, DualSpread, Spread, is_wide
@@ -57,10 +55,7 @@ def _interpolating(problem: Problem, spread: DualSpread) -> Float[Array, " N"]:
 def _on_support(problem: Problem, u: Array) -> Problem:
     """A smooth problem with the same curvature, and a huge one on coefficients held at 0."""
     moving = kinked.unpinned(*jax.lax.stop_gradient((problem, u)))
-    if isinstance(problem, CoupledProblem):
-        squares = problem.squares(u)
-    else:
-        squares = jnp.pad(LeastSquares.around(problem, u, 1e-3, 1.0).squares, (problem.free, 0))
+    squares = kinked.column_curvatures(problem, u, 1e-3)
     squares = jax.lax.stop_gradient(jnp.where(squares > 0, squares, 1))
     slope = jax.grad(problem.penalty_value)
     curvature = jax.jvp(slope, (kinked.off_kink(u, moving),), (jnp.ones_like(u),))[1]

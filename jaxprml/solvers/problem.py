@@ -1,6 +1,7 @@
 """The objective that every solver minimises, for one target, and what a solver returns."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -136,6 +137,10 @@ class Problem(Record):
     def penalised(self, u: Float[Array, "P *K"]) -> Float[Array, "M *K"]:
         """The coefficients that the penalty sees."""
         return u[self.free :] if self.transform is None else self.transform @ u[self.free :]
+
+    def by_output(self, function: Callable[..., Any], *tables: Float[Array, "M *K"]) -> Any:
+        """`function(penalty, *columns)` for each output, stacked last if a target has several."""
+        return function(self.penalty, *tables)
 
     def norm(self, u: Float[Array, " P"]) -> Array:
         """|coef|²/2, which picks one solution when there are many."""

@@ -100,9 +100,8 @@ class Spectrum(Record):
     def log_det(self, lam: ByTarget) -> ByTarget:
         """ln det(I + Gram / lam) for the centred design."""
         size, count = self.padding
-        return jnp.sum(jnp.log1p(self.values[:, None] / lam[None]), 0) - count * jnp.log1p(
-            size / lam
-        )
+        padded = jnp.sum(jnp.log1p(self.values[:, None] / lam[None]), axis=0)
+        return padded - count * jnp.log1p(size / lam)
 
     def left_out_errors(
         self, lam: ByTarget, design: Design, t: Array, weights: Array, rotated: bool

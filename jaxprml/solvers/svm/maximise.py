@@ -57,14 +57,19 @@ def maximise(gram: Gram, rough: Gram, dual: Dual, start: Point, limits: Limits) 
 
 
 def _refine(gram: Gram, dual: Dual, ending: Ending, tol: Array, max_steps: Any) -> Ending:
-    """Ascend until a gradient computed afresh confirms the answer, or no longer improves."""
+    """Ascend until a gradient computed afresh confirms the answer, or no longer improves.
+
+    An ascent updates its gradient, which gathers rounding. So each turn computes it afresh and
+    ascends again, and the first turn that takes no step is the last.
+    """
 
     def turn(state: tuple[Ending, Array]) -> tuple[Ending, Array]:
-        (point, _, steps), before = state
+        (point, _, steps), to_halve = state
         point = _at(gram, dual, point.a)
         violation = dual.box.violation(*point)
-        stuck = ~(violation < before / 2) & ~(violation <= tol)
-        after = ascend(gram, dual, point, steps, jnp.where(stuck, jnp.inf, tol), max_steps, True)
+        improving = (violation < to_halve / 2) | (violation <= tol)
+        goal = jnp.where(improving, tol, jnp.inf)  # Any point meets an infinite goal at once.
+        after = ascend(gram, dual, point, steps, goal, max_steps, careful=True)
         noise = rounding(after.point.a, gram.magnitude)
         status = first_status(
             (after.status == Status.NO_OPTIMUM.value, after.status),
@@ -75,9 +80,10 @@ def _refine(gram: Gram, dual: Dual, ending: Ending, tol: Array, max_steps: Any) 
             (violation > jnp.maximum(tol, _BEARABLE), Status.ILL_CONDITIONED),
         )
         # The violation of the start says nothing about rounding, so any other may follow it.
-        to_beat = jnp.where(steps == ending.steps, jnp.inf, violation)
-        to_beat = jnp.where(after.status == Status.CONVERGED.value, to_beat, 0)
-        return Ending(after.point, status, after.steps), to_beat
+        to_halve = jnp.where(steps == ending.steps, jnp.inf, violation)
+        # An ascent that gave up gets no other try.
+        to_halve = jnp.where(after.status == Status.CONVERGED.value, to_halve, 0)
+        return Ending(after.point, status, after.steps), to_halve
 
     start = ending, jnp.full_like(tol, jnp.inf)
     return lax.while_loop(lambda state: state[0].status == RUNNING, turn, start)[0]
