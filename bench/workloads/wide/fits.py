@@ -99,7 +99,7 @@ def estimator(path, arguments, options, *tol):
     return solve
 
 
-def peer(name, arguments, tolerances=DECADES, module="linear_model", **options):
+def peer(name, arguments, tolerances=(0.1, *DECADES), module="linear_model", **options):
     prepare = partial(estimator, f"{module}.{name}", arguments, options)
     label = ", ".join([name, *(v if isinstance(v, str) else k for k, v in options.items())])
     return Contender(label, prepare, tolerances)
