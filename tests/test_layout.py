@@ -131,8 +131,20 @@ else:
 
 
 def test_import_loads_no_library_that_only_some_calls_need():
-    script = "import sys, jaxprml; print(*sys.modules)"
+    script = "import sys; from jaxprml import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert "jax" in loaded
     slow = {"jax.scipy.stats", "matplotlib", "optax", "pandas", "polars", "sklearn", "tqdm"}
     assert not slow.intersection(loaded), "import these inside the functions that use them"
+
+
+def test_any_public_name_can_be_the_first_to_load():
+    script = """
+import sys, jaxprml
+for name in jaxprml.__all__:
+    for module in [key for key in sys.modules if key.startswith("jaxprml")]:
+        del sys.modules[module]
+    getattr(__import__("jaxprml"), name)
+"""
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=env, check=True)
