@@ -126,7 +126,7 @@ VALUES = {
         ),
         jp.Linear(
             (bases.Sigmoid(2, [0, 1], 0.5), bases.BSpline(5)),
-            likelihoods.Huber(2.0),
+            likelihoods.Huber(2.0, 1.0),
             penalties.Lq(0.5, 1.5),
             intercept="penalized",
         ),

@@ -257,7 +257,35 @@ def test_huber_equals_scipy_in_any_units():
     for scale, shift in [(1, 0), (1e-8, 0), (1e6, 0), (1, 1e6)]:
         fit = jp.fit(jp.Linear(likelihood=Huber(0.7 * scale)), X, OUTLYING * scale + shift)
         assert_close(np.append(fit.intercept - shift, fit.coef) / scale, peer, 1e-7)
-    assert_close(fit.objective, -fit.predictive(X).log_prob(OUTLYING + 1e6).sum())
+    known = jp.fit(jp.Linear(likelihood=Huber(0.7, 1.0)), X, OUTLYING)
+    assert_close(known.objective, -known.predictive(X).log_prob(OUTLYING).sum())
+    assert_close(fit.objective, known.objective)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e3])
+def test_huber_s_error_bars_need_no_beta(scale):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 2))
+    t = scale * (x @ [2, -1] + rng.standard_t(4, size=len(x)))
+    model = jp.Linear(likelihood=Huber(1.5 * scale))
+    fit, belief = jp.fit(model, x, t), jp.posterior(model, x, t)
+    residuals = np.abs(t - fit.predict(x)) / scale
+    inside = np.mean(residuals <= 1.5)
+    variance = np.mean(np.minimum(residuals, 1.5) ** 2) / inside * scale**2
+    assert_close(fit.noise_precision, 1 / variance)
+    classical = (
+        variance / inside * np.diag(np.linalg.inv(sm.add_constant(x).T @ sm.add_constant(x)))
+    )
+    assert_close(belief.summary().std_error, np.sqrt(classical), 0.03)
+    for result in fit, belief:
+        lower, upper = np.ravel(result.predictive([[0, 0]]).interval(0.9)) / scale
+        assert 0.87 < stats.t.cdf(upper, 4) - stats.t.cdf(lower, 4) < 0.93
+    for call in (
+        lambda: belief.log_evidence,
+        lambda: jp.score(jp.replace(model, {"penalty": Ridge(1.0)}), x, t, jp.criteria.Evidence()),
+    ):
+        with pytest.raises(ValueError, match="needs its beta"):
+            call()
 
 
 def test_huber_s_posterior_and_tuned_precision_follow_the_units():
@@ -287,7 +315,7 @@ def test_huber_s_posterior_and_tuned_precision_follow_the_units():
         assert_close(tuned(scale, 0.7 * scale) * scale**2, tuned(1, 0.7), 1e-3)
 
 
-@pytest.mark.parametrize("beta", [1.0, 6.0])
+@pytest.mark.parametrize("beta", [None, 1.0, 6.0])
 def test_huber_is_a_density(beta):
     predictive = jp.fit(jp.Linear(likelihood=Huber(0.7, beta)), X, OUTLYING).predictive(X[:1])
     center = float(predictive.mean[0])

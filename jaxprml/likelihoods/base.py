@@ -80,7 +80,7 @@ class Likelihood(Module):
         return -self.log_prob(f, t)
 
     def noise_variance(self, mean_misfit: Array) -> Array | None:
-        """The variance of t given f, if it is constant, from the mean of slope²/curvature."""
+        """1 / the precision of the noise, if it has one, from the mean of slope²/curvature."""
         del mean_misfit
         return None
 

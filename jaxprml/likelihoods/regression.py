@@ -20,7 +20,16 @@ _C0 = [1 / 25515, -139 / 777600, 1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3]
 _C1 = [-77 / 77760, 1 / 378, -1 / 288, -1 / 540]
 
 
-class Gaussian(Likelihood):
+class _Noisy(Likelihood):
+    """A likelihood with a field `beta`, the precision of its noise, which is `None` if unknown."""
+
+    @property
+    def precision(self) -> Any:
+        """The beta of the objective."""
+        return 1.0 if self.beta is None else self.beta  # type: ignore[attr-defined]
+
+
+class Gaussian(_Noisy):
     """ln p(t | f) = ln N(t | f, 1/beta), PRML 1.60. `beta` is a scalar, or (K,) per target.
 
     With `beta=None` the noise is unknown: the objective uses beta = 1, and the fit's
@@ -34,11 +43,6 @@ class Gaussian(Likelihood):
 
     quadratic = True
     log_concave = True
-
-    @property
-    def precision(self) -> Any:
-        """The beta of the objective."""
-        return 1.0 if self.beta is None else self.beta
 
     @property
     def has_unknown_noise(self) -> bool:
@@ -138,12 +142,13 @@ def _large_count_cdf(mean: Array, t: Array) -> Array:
     return ndtr(-z) + skew * jnp.exp(normal_log_density(z, 1.0))
 
 
-class Huber(Likelihood):
+class Huber(_Noisy):
     """p(t | f) = exp(-beta h) / Z, where h is Huber's loss of r = |t - f|.
 
     h = r²/2 up to `delta`, in the units of t, and delta (r - delta/2) beyond. A row further off
     pulls no harder, so outliers have a bounded effect. `beta` is the precision of the Gaussian
-    core. Set it or tune it before trusting error bars, densities or the evidence.
+    core. With `beta=None` it is unknown: the objective uses beta = 1, and error bars use Huber's
+    estimate, the share of the rows within `delta` over the mean of min(r, delta)².
 
     >>> model = jp.Linear(jp.bases.Polynomial(0), jp.likelihoods.Huber(1.0))
     >>> print(np.round(jp.fit(model, np.zeros(5), [0, 0, 0, 0, 1000]).intercept, 6))
@@ -151,7 +156,7 @@ class Huber(Likelihood):
     """
 
     delta: Any = parameter(POSITIVE)
-    beta: Any = parameter(POSITIVE, default=1.0)
+    beta: Any = parameter(POSITIVE, default=None)
 
     log_concave = True
 
@@ -162,15 +167,28 @@ class Huber(Likelihood):
     def log_kernel(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
         r, delta = t - f, self.delta
         loss = jnp.where(jnp.abs(r) <= delta, r**2 / 2, delta * (jnp.abs(r) - delta / 2))
-        return -self.beta * loss  # type: ignore[no-any-return]
+        return -self.precision * loss  # type: ignore[no-any-return]
 
     def log_normaliser(self) -> Any:
-        return jnp.log(2 * (_core(self._knee) + self._tail)) - jnp.log(self.beta) / 2
+        return jnp.log(2 * (_core(self._knee) + self._tail)) - jnp.log(self.precision) / 2
+
+    @property
+    def has_unknown_noise(self) -> bool:
+        return self.beta is None
+
+    def noise_variance(self, mean_misfit: Array) -> Array | None:
+        return mean_misfit if self.beta is None else None
+
+    def predictive(self, f: Array, variance: Array | None, noise: Noise) -> Any:
+        if noise.variance is None:
+            return super().predictive(f, variance, noise)
+        beta = 1 / (noise.variance + jnp.finfo(f.dtype).tiny ** 0.5)  # An exact fit has no noise.
+        return Likelihood.predictive(self.updated(beta=beta), f, variance, noise)
 
     @property
     def _knee(self) -> Any:
         """`delta` in standard deviations of the core, which are also the unit of the areas."""
-        return self.delta * jnp.sqrt(self.beta)
+        return self.delta * jnp.sqrt(self.precision)
 
     @property
     def _tail(self) -> Any:
@@ -180,10 +198,10 @@ class Huber(Likelihood):
     def variance(self, f: Float[Array, "..."]) -> Float[Array, "..."]:
         core, tail = _core(self._knee), self._tail
         standard = (core + 2 * tail * (1 + self._knee**-2)) / (core + tail)
-        return jnp.ones_like(f) * standard / self.beta  # type: ignore[no-any-return]
+        return jnp.ones_like(f) * standard / self.precision  # type: ignore[no-any-return]
 
     def cdf(self, f: Float[Array, "..."], t: Float[Array, "..."]) -> Float[Array, "..."]:
-        z, knee = jnp.where(t < f, f - t, t - f) * jnp.sqrt(self.beta), self._knee
+        z, knee = jnp.where(t < f, f - t, t - f) * jnp.sqrt(self.precision), self._knee
         whole, outside = _core(knee) + self._tail, jnp.exp(self.log_kernel(f, t)) / knee
         beyond = jnp.where(z <= knee, whole - _core(z), outside) / (2 * whole)
         return jnp.where(t < f, beyond, 1 - beyond)

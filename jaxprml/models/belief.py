@@ -18,7 +18,7 @@ from jaxprml.inputs import Names, readable
 from jaxprml.likelihoods.base import Noise
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.densities import read_parameters
-from jaxprml.models.evidence import IMPROPER, Joint
+from jaxprml.models.evidence import IMPROPER, Joint, require_evidence
 from jaxprml.models.frame import with_intercept
 from jaxprml.models.linear_fit import LinearClassifierFit, LinearFit
 from jaxprml.models.reading import Schema
@@ -69,6 +69,7 @@ class Posterior(LinearFit):
     @property
     def log_evidence(self) -> Float[Array, "*batch"]:
         """ln p(t | x) of all rows so far, summed over the targets: PRML 3.86."""
+        require_evidence(self.placed_model.likelihood)
         value, proper = self._map(_log_evidence)
         if (known := readable(proper | ~self.ok)) is not None and not known.all():
             raise ValueError(IMPROPER)

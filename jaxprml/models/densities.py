@@ -66,8 +66,8 @@ def log_posterior(
 def _require_known_noise(model: Linear) -> None:
     if model.likelihood.has_unknown_noise:
         raise ValueError(
-            "A log-density needs a known noise precision, but beta is None. Use "
-            "likelihoods.Gaussian(beta), for example with a fit's noise_precision."
+            "A log-density needs a known noise precision, but beta is None. Give the likelihood "
+            "one, such as a fit's noise_precision."
         )
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
+from jaxprml.likelihoods import Likelihood
 from jaxprml.penalties import Penalty, Ridge
 from jaxprml.solvers.problem import Problem, Solution
 from jaxprml.solvers.spread import DenseSpread, DualSpread, Spread, is_wide
@@ -54,6 +55,8 @@ class Joint(NamedTuple):
         constant = self.constant - rows * problem.likelihood.log_normaliser()
         if problem.likelihood.quadratic:
             constant, energy = constant - problem.least_loss(), solution.misfit / 2
+        elif problem.likelihood.has_unknown_noise:  # This gives Huber's standard errors.
+            energy = solution.misfit / 2
         energy += self.energy + problem.penalty_value(solution.u)
         return Joint(constant, energy, self.terms + rows, self.proper)
 
@@ -75,6 +78,15 @@ def spread_of(problem: Problem, u: Array, careful: bool, dense_up_to: int = 0) -
         return spread
     jacobian = math.prod(problem.likelihood.outputs) * jnp.log(jnp.diagonal(problem.transform))
     return spread.updated(log_det=spread.log_det - 2 * jnp.sum(jacobian))
+
+
+def require_evidence(likelihood: Likelihood) -> None:
+    """Refuse an unknown noise that cannot be integrated out."""
+    if likelihood.has_unknown_noise and not likelihood.quadratic:
+        raise ValueError(
+            f"The evidence of a {type(likelihood).__name__} needs its beta. Give it one, such as "
+            "a fit's noise_precision, or add 'likelihood.beta' to over."
+        )
 
 
 def require_gaussian_prior(penalty: Penalty | None) -> None:

@@ -22,7 +22,13 @@ from jaxprml.labels import Classes
 from jaxprml.likelihoods import Gaussian, Likelihood
 from jaxprml.models import ridge
 from jaxprml.models.base import Folds, Model, Then
-from jaxprml.models.evidence import IMPROPER, Joint, require_gaussian_prior, spread_of
+from jaxprml.models.evidence import (
+    IMPROPER,
+    Joint,
+    require_evidence,
+    require_gaussian_prior,
+    spread_of,
+)
 from jaxprml.models.fitting import require_model
 from jaxprml.models.frame import with_intercept
 from jaxprml.models.grid import suggest
@@ -132,6 +138,7 @@ class Linear(Model):
 
     def log_evidence(self, data: Data, init: Any, limits: Limits) -> tuple[Array, LinearFit]:
         require_gaussian_prior(self.penalty)
+        require_evidence(self.likelihood)
         if self.penalty is None and self.count_columns(data) + (self.intercept == "penalized"):
             raise ValueError(IMPROPER)
         setup, unknown_noise = Setup.of(self, data), self.likelihood.has_unknown_noise
