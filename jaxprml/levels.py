@@ -1,5 +1,6 @@
 """Columns of categories: their levels, and the numbers that stand for those in compiled code."""
 
+import collections
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -177,12 +178,11 @@ class Source(NamedTuple):
     def _codes(self, column: int, levels: Classes) -> np.ndarray:
         place, codes = self.describe(column), codes_of(levels).tolist()
         found, locate = _factor(place, self.columns[column])
-        known = {_key(level): code for level, code in zip(levels, codes, strict=True)}
+        known = dict(zip(levels, codes, strict=True))
         if self.array is not None:
-            known = {_key(code): code for code in codes} | known
-        keys = (None if labels.is_missing(v) else _key(_as_level(v)) for v in found)
-        index = locate()
-        result: np.ndarray = np.array([*(known.get(key, np.nan) for key in keys), np.nan])[index]
+            known = {code: code for code in codes} | known
+        code_of, index = _coder(known), locate()
+        result: np.ndarray = np.array([*map(code_of, found), np.nan])[index]
         if self.present is None or not (bad := np.isnan(result) & self.present).any():
             return result
         row = int(bad.argmax())
@@ -197,9 +197,24 @@ class Source(NamedTuple):
         )
 
 
-def _key(level: Any) -> Any:
-    """Fractions are compared in float32, since float32(0.1) stands for 0.1."""
-    return float(np.float32(level)) if isinstance(level, float) else level
+def _coder(known: Mapping[Any, float]) -> Callable[[Any], float]:
+    """The code of a value, or NaN. 0.1 and float32(0.1) stand for each other, if for no other."""
+    fractions = {level: code for level, code in known.items() if isinstance(level, float)}
+    shared = collections.Counter(map(_narrowed, fractions))
+    aliases = {_narrowed(v): code for v, code in fractions.items() if shared[_narrowed(v)] == 1}
+
+    def code_of(value: Any) -> float:
+        if labels.is_missing(value):
+            return np.nan
+        if (level := _as_level(value)) in known or not isinstance(level, float):
+            return known.get(level, np.nan)
+        return aliases.get(level, fractions.get(_narrowed(level), np.nan))
+
+    return code_of
+
+
+def _narrowed(fraction: float) -> float:
+    return float(np.float32(fraction))
 
 
 def _holds_floats(column: Any) -> bool:
