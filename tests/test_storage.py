@@ -396,3 +396,11 @@ def test_a_save_treats_the_path_as_open_would(path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
     assert_same(jp.load(path), BAYESIAN)
     assert set(path.parent.iterdir()) == {path, plain, link}
+
+
+def test_a_write_protected_file_is_kept(path, monkeypatch):
+    jp.save(path, RIDGE)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # A mode would not stop root.
+    with pytest.raises(PermissionError, match="write-protected"):
+        jp.save(path, BAYESIAN)
+    assert_same(jp.load(path), RIDGE)

@@ -62,6 +62,8 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(f"Cannot save {target}: there is no folder {target.parent}.")
     if target.exists() and not target.is_file():
         raise FileExistsError(f"Cannot save {target}: it exists, and is not a regular file.")
+    if target.exists() and not os.access(target, os.W_OK):  # A rename would not ask.
+        raise PermissionError(f"Cannot save {target}: it exists, and is write-protected.")
     # In a folder of its own the draft gets ordinary permissions, which `mkstemp` would not give.
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
         draft = Path(folder, target.name)
