@@ -18,6 +18,7 @@ from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced
 from jaxprml.resolution import require_resolved, unresolved_columns
 from jaxprml.sizes import require_room
+from jaxprml.status import ENABLE_X64
 
 type Names = tuple[Hashable, ...] | None
 
@@ -336,6 +337,11 @@ def _refuse_what_dtype_loses(table: Table, dtype: Any, present: Any) -> None:
 
 def to_device(values: Any, dtype: Any) -> Any:
     """A private copy of `values` in `dtype`, ready to pass to a compiled function."""
+    if canonicalize_dtype(dtype) != dtype:
+        raise ValueError(
+            "This result was computed in float64, and with x64 off JAX would narrow it. Use it "
+            f"under `with jax.enable_x64(True):`, or first run {ENABLE_X64}."
+        )
     if isinstance(values, jax.Array):
         return values if values.dtype == dtype else values.astype(dtype)
     if values.dtype == dtype and values.nbytes <= _SMALL_BYTES:

@@ -30,6 +30,21 @@ def require_same_labels(arguments: Mapping[str, Any], axis: int = -1) -> None:
                 )
 
 
+def refuse_reordered_rows(arguments: Mapping[str, Any]) -> None:
+    """Refuse pandas indexes that hold the same labels in two orders, as after sorting only one.
+
+    Indexes that differ otherwise, as after resetting one, say nothing about the pairing.
+    """
+    indexes = [(name, value.axes[0]) for name, value in arguments.items() if hasattr(value, "axes")]
+    for (first, ours), (second, theirs) in itertools.combinations(indexes, 2):
+        if len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs):
+            raise ValueError(
+                f"The indexes of {first} and {second} hold the same labels in different orders. To "
+                f"pair their rows by label, pass {second}.loc[{first}.index], and to pair them by "
+                f"position, {second}.to_numpy()."
+            )
+
+
 def axis_labels(value: Any, axis: int) -> list[Any] | None:
     """The labels of an `axis` < 0. pandas labels every axis, and other frames only the last."""
     axes = getattr(value, "axes", None) or [getattr(value, "columns", None)]

@@ -66,6 +66,20 @@ def test_timestamps_are_resolved():
     assert_close(Regressor(RIDGE).fit(seconds, Y).coef_, ridge(seconds - 1.7e9, Y, 2.0)[0])
 
 
+def test_the_inner_fit_is_never_narrowed():
+    seconds = 1.7e9 + X
+    regressor = Regressor(RIDGE).fit(seconds, Y)
+    with pytest.raises(ValueError, match=r"computed in float64.*enable_x64"):
+        regressor.fit_.predict(seconds)
+    with jax.enable_x64(True):
+        assert_close(regressor.fit_.predict(seconds), regressor.predict(seconds))
+
+
+def test_rows_are_paired_by_position_whatever_their_index():
+    x, y = pd.DataFrame(X, index=np.arange(N)[::-1]), pd.DataFrame(Y)
+    assert_close(Regressor(RIDGE).fit(x, y).coef_[0], ridge(X, Y, 2.0)[0])
+
+
 def test_sample_weights_are_those_of_scikit_learn():
     theirs = linear_model.Ridge(2.0).fit(X, Y, WEIGHTS)
     assert_close(Regressor(RIDGE).fit(X, Y, pd.Series(WEIGHTS)).coef_, theirs.coef_)

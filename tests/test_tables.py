@@ -118,6 +118,8 @@ def test_positions_choose_columns_of_frames_and_arrays(fit):
         (pl.Series(["low", "high", "low"], dtype=pl.Enum(["low", "high"])), ("low", "high")),
         ([2**60 + 1, 2**60, 2**60 + 1], (2**60, 2**60 + 1)),
         ([0.1, 0.3, 0.1], (0.1, 0.3)),
+        ([20240101.5, 20240102.5, 20240101.5], (20240101.5, 20240102.5)),
+        ([0.1, 0.1 + 1e-12, 0.1], (0.1, 0.1 + 1e-12)),
     ],
 )
 @pytest.mark.parametrize("x64", [True, False])
@@ -128,6 +130,32 @@ def test_levels_keep_their_type_and_order(column, levels, x64):
         assert fit.feature_names == (f"c={levels[1]}",)
         assert fit.placed_model.basis.levels == levels
         close(fit.predict(frame), [2, 5, 2], 1e-5)
+
+
+@pytest.mark.parametrize(("first", "later"), [(np.float32, float), (float, np.float32)])
+def test_a_fraction_is_the_same_level_in_either_precision(first, later):
+    placed = OneHot().place(np.array([0.1, 0.3], first), np.ones(2))
+    assert_array_equal(placed(np.array([0.3, 0.1], later)), [[0, 1], [1, 0]])
+    with pytest.raises(ValueError, match="not among its levels"):
+        placed([0.1 + 1e-7])
+
+
+def test_a_neighbour_of_a_level_is_not_taken_for_it():
+    with pytest.raises(ValueError, match="not among its levels"):
+        OneHot([0.5, 20240101.5])([20240102.5])
+
+
+def test_indexes_in_different_orders_are_refused(fit):
+    t, shuffled = pd.Series(T), FRAME.sample(frac=1, random_state=0)
+    for call in (
+        lambda: jp.fit(MODEL, shuffled, t),
+        lambda: jp.fit(MODEL, shuffled, T, weights=t.abs()),
+        lambda: jp.score(MODEL, FRAME, T, HoldOut(shuffled, t)),
+    ):
+        with pytest.raises(ValueError, match="same labels in different orders"):
+            call()
+    close(jp.fit(MODEL, shuffled, t.loc[shuffled.index]).coef, fit.coef)
+    close(jp.fit(MODEL, FRAME.set_axis(2 * FRAME.index), t).coef, fit.coef)
 
 
 def test_stages_follow_and_nest():

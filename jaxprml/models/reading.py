@@ -9,6 +9,7 @@ from jaxprml import bases
 from jaxprml.inputs import Inputs, Names, Table, read_rows
 from jaxprml.levels import Source, codes_of, present_in, recoding
 from jaxprml.models.base import Model, classes_of
+from jaxprml.pairing import refuse_reordered_rows
 
 
 class Schema(NamedTuple):
@@ -30,6 +31,7 @@ class Schema(NamedTuple):
 
 def settled[M: Model](model: M, x: Any, t: Any, weights: Any = None) -> tuple[M, Table]:
     """`model` with the classes, the column names and the levels of these rows, and x as numbers."""
+    refuse_reordered_rows({"x": x, "t": t, "weights": weights})
     model, present = model.with_classes(t), present_in(weights)
     if bases.reads_columns(basis := _basis(model)):
         source = Source.of("x", x, bases.stages(basis)[0].input_names, present)
@@ -53,6 +55,7 @@ def read_part(
     Shapes, labels and levels are checked here, and NaN by `raise_if_invalid` of the result.
     `prefix` starts the name of each argument in an error message.
     """
+    refuse_reordered_rows({"x": x, "t": t, "weights": weights})
     table = bases.read_for(_basis(model), f"{prefix}x", x, schema.input_names, present_in(weights))
     names, classes = schema.target_names, classes_of(model)
     inputs = read_rows(table, t, weights, target_columns=names, classes=classes, prefix=prefix)

@@ -48,9 +48,10 @@ def _holds_text(x: Any) -> bool:
 
 
 def _widened(native: Any) -> Any:
-    frame = nw.from_native(native, eager_only=True)
+    """In float64, and without a pandas index: scikit-learn pairs rows by position alone."""
+    frame = nw.maybe_reset_index(nw.from_native(native, eager_only=True))
     narrow = [c for c, kind in frame.schema.items() if kind.is_float() and kind != nw.Float64]
-    return frame.with_columns(nw.col(narrow).cast(nw.Float64)).to_native() if narrow else native
+    return (frame.with_columns(nw.col(narrow).cast(nw.Float64)) if narrow else frame).to_native()
 
 
 def _floats(estimator: Any, name: str, values: Any, *, ensure_2d: bool = False) -> Any:
