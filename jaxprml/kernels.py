@@ -23,7 +23,15 @@ __all__ = ["RBF", "Kernel", "Linear", "Polynomial", "Sigmoid"]
 type Rows = Float[Array, "N D"]
 
 # What a class claims about its own `matrix`, and so cannot hand down to another.
-_TIED_TO_MATRIX = "ignores_origin", "knows_rounding", "times", "magnitude", "resolves", "rough"
+_TIED_TO_MATRIX = (
+    "ignores_origin",
+    "is_inner_product",
+    "knows_rounding",
+    "times",
+    "magnitude",
+    "resolves",
+    "rough",
+)
 # Up to this gamma |z|², expanding the RBF's square costs float32 about one digit.
 _NEAR = 16
 
@@ -48,6 +56,8 @@ class Kernel(Module):
     #: Whether `magnitude` covers all cancellation, so that a solver may work in float32 and
     #: still tell when that is not enough.
     knows_rounding: ClassVar[bool] = False
+    #: Whether `matrix` is x @ z.T, so that its rank is at most the number of inputs.
+    is_inner_product: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -127,7 +137,7 @@ class Linear(Kernel):
     [[11.]]
     """
 
-    ignores_origin = knows_rounding = True
+    ignores_origin = knows_rounding = is_inner_product = True
 
     def matrix(self, x: Rows, z: Rows) -> Array:
         return x @ z.T

@@ -8,7 +8,7 @@ from scipy import special
 
 import jaxprml as jp
 from jaxprml.likelihoods import Bernoulli, Categorical, Poisson
-from jaxprml.penalties import Lasso, Ridge
+from jaxprml.penalties import ElasticNet, Lasso, Ridge
 
 _rng = np.random.default_rng(13)
 X = _rng.normal(size=(9000, 60)) * np.geomspace(0.01, 100, 60) + 1e4
@@ -82,3 +82,32 @@ def test_a_screened_logistic_path_meets_its_optimality_conditions(intercept):
         init=np.full(400, 1e-15) * (np.arange(400) < 3),
     )
     assert not cleared.coef.any()
+
+
+@pytest.mark.parametrize("dependent", [False, True])
+def test_a_tall_elastic_net_meets_its_conditions(dependent):
+    x, weights = X.copy(), np.arange(len(X)) % 3
+    if dependent:
+        x[:, 1], x[:, 2] = x[:, 48], 0.1
+    fit = jp.fit(jp.Linear(penalty=ElasticNet(600.0)), x, F + 1e6, weights=weights)
+    own = x - np.average(x, 0, weights)
+    residuals = F - np.average(F, weights=weights) - own @ fit.coef
+    pull, chosen = (weights * residuals) @ own - 300 * fit.coef, np.asarray(fit.coef != 0)
+    assert 0 < chosen.sum() < 60
+    assert_close(pull[chosen], 150 * np.sign(fit.coef[chosen]), 1e-6)
+    assert np.all(np.abs(pull[~chosen]) <= 150)
+    assert_close(fit.predict(x) - 1e6, F - residuals, 1e-8)
+    assert_close(fit.noise_variance, np.average(residuals**2, weights=weights))
+
+
+def test_a_budget_on_many_rows_is_the_lasso_at_its_lam():
+    def within(t):
+        return jp.fit_budget(jp.Linear(penalty=Lasso(1.0)), X[:400], t, 1.0)
+
+    t, move = F[:400], np.cos(np.arange(400))
+    fit, slope = jax.jvp(lambda t: within(t).coef, (t,), (move,))
+    assert_close(np.abs(fit).sum(), 1.0)
+    assert_close(fit, jp.fit(within(t).placed_model, X[:400], t).coef)
+    assert_close(slope, difference(lambda t: within(t).coef, t, move, 1e-5), 1e-5)
+    with pytest.raises(ValueError, match="t holds nan"):
+        within(np.append(np.nan, t[1:]))

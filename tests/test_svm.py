@@ -240,3 +240,17 @@ def test_float32_rbf_on_rows_far_apart():
         jp.fit(jp.SVM(RBF(0.7)), 1e7 * X, T)
     with jax.enable_x64(False), pytest.raises(jp.FitError, match=r"NO_OPTIMUM.*x64"):
         jp.fit(jp.SVM(RBF(0.7), np.inf), np.repeat(X[:100], 2, axis=0), np.arange(200) % 2)
+
+
+@pytest.mark.parametrize(("C", "apart"), [(1e-4, 0), (1.0, 0), (1e4, 0), (np.inf, 20)])
+def test_a_linear_kernel_on_many_rows(C, apart):
+    t, weights = T_MANY % 2, np.arange(len(T_MANY)) % 3
+    x = X_MANY + apart * t[:, None]
+    ours = jp.fit(jp.SVM(Linear(), C), x, t, weights=weights)
+    rows = weights > 0
+    assert not np.any(ours.dual_coef[~rows])
+    y, alpha = 2 * t[rows] - 1, np.abs(ours.dual_coef[rows])
+    margins = y * (x[rows] @ ours.coef + ours.intercept)
+    assert np.all(margins[alpha < C * weights[rows]] >= 1 - 1e-3)
+    assert np.all(margins[alpha > 0] <= 1 + 1e-3)
+    assert abs(y @ alpha) <= 1e-9 * alpha.sum()

@@ -26,6 +26,7 @@ from jaxprml.pytree import is_traced
 from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.status import Status, first_status, nan_unless
 
+_MANY_ENTRIES = 10**4
 _MAX_FITS = 200
 
 
@@ -101,7 +102,11 @@ def _spent(fit: Any) -> Array:
 
 @compiled
 def _fit_budget(model: Linear, data: Data, eta: Array) -> Any:
-    fit = _within(model, data.without_wild_rows(), eta).nan_if_failed()
+    data = data.without_wild_rows()
+    # A kink is solved in the same frame at every lam, so all trials can share condensed rows.
+    if model.penalty and model.penalty.has_kink and data.x.size >= _MANY_ENTRIES:
+        model, data = model.condensed((), data)
+    fit = _within(model, data, eta).nan_if_failed()
     lam = nan_unless(fit.ok, fit.placed_model.penalty.lam)
     return fit.updated(placed_model=fit.placed_model.with_lam(lam))
 

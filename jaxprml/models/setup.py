@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool
 
 from jaxprml import solvers
 from jaxprml.arrays import finite_where_absent, when
-from jaxprml.bases import chain_levels, place_chain
+from jaxprml.bases import chain_levels, place_chain, placing
 from jaxprml.inputs import Data
 from jaxprml.likelihoods import Likelihood
 from jaxprml.models.base import classes_of
@@ -22,7 +22,7 @@ from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.solvers.reduced import Reduced, ReducedProblem, Sums
-from jaxprml.status import Status, first_status
+from jaxprml.status import Status, first_status, nan_unless
 
 if TYPE_CHECKING:
     from jaxprml.models.linear import Linear
@@ -77,8 +77,9 @@ class Setup(NamedTuple):
         """As few rows as give a Gaussian likelihood the same value."""
         data = self.data
         rows = Reduced.of(self.design, data.t.reshape(len(data.t), -1), data.frequencies)
-        bounds = jnp.zeros_like(data.x[:2])
-        return Condensed.of(rows, self.frame, jnp.sum(data.frequencies), bounds, data.t.ndim == 1)
+        count = nan_unless(data.is_valid(), jnp.sum(data.frequencies))
+        bounds = jnp.vstack(placing.extent(jax.lax.stop_gradient(data.x), data.frequencies))
+        return Condensed.of(rows, self.frame, count, bounds, data.t.ndim == 1)
 
     @property
     def has_one_hessian(self) -> bool:

@@ -30,6 +30,8 @@ from jaxprml.status import Status, first_status
 
 # One solve of a design smaller than this cannot repay the compile time of many block sizes.
 _LARGE = 10**6
+# With so few columns and so many entries, one Gram matrix costs less than the sweeps over the rows.
+_NARROW, _TALL = 128, 10**5
 
 
 def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
@@ -82,6 +84,9 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
 
     if problem.likelihood.quadratic:
         model = LeastSquares.around(problem, problem.zeros())
+        columns, rows = model.columns.shape
+        if columns <= _NARROW and rows >= 16 * columns and rows * columns >= _TALL:
+            model = LeastSquares.reduced(problem)
         return least_squares_solution(problem, model, minimise_model(model, init, limits))
     start = Solution.start(problem.zeros() if init is None else init)
     return descend(problem, start, limits, propose)[0]

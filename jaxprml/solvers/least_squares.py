@@ -8,7 +8,9 @@ from jaxtyping import Array, Float
 
 from jaxprml.arrays import dot, epsilon, ratio, square_root
 from jaxprml.pytree import Record
+from jaxprml.solvers.moments import centred_targets
 from jaxprml.solvers.problem import Problem
+from jaxprml.solvers.reduced import Reduced, ReducedDesign
 
 
 class LeastSquares(Record):
@@ -52,6 +54,17 @@ class LeastSquares(Record):
         levels = problem.design.levels(weights)[problem.free :] + jnp.abs(means) * jnp.sqrt(mass)
         squares = jnp.where(squares > (8 * epsilon(squares) * levels) ** 2, squares, 0)
         return cls(columns, response, squares, jnp.linalg.norm(response), level, means, mass, root)
+
+    @classmethod
+    def reduced(cls, problem: Problem) -> "LeastSquares":
+        """The loss of a quadratic likelihood, on as few rows as have the same one."""
+        weights = problem.weights * problem.constant_curvature()
+        origin, targets = centred_targets(problem)
+        rows = Reduced.of(problem.design, targets[:, None], weights)
+        ones = jnp.ones_like(rows.t[:, 0])
+        design = ReducedDesign(rows.design, centring=problem.design.levels(weights / len(ones)))
+        model = cls.of(problem.updated(design=design, weights=ones), rows.t[:, 0], ones)
+        return model.updated(level=model.level + origin[0])
 
     def with_intercept(self, coef: Float[Array, " M"], free: int) -> Float[Array, " P"]:
         """The problem's coordinates u for these coefficients."""

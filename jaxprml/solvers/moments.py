@@ -27,14 +27,14 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Moments":
         """The moments of all rows."""
-        origin, residual = _centred_targets(problem)
+        origin, residual = centred_targets(problem)
         gram, cross, total = _sums(problem, residual, problem.weights, None)
         return cls(gram, cross, total, origin)
 
     @classmethod
     def without_each(cls, problem: Problem, parts: Parts, count: int) -> "Moments":
         """`count` moments from one pass: without each of the k parts in turn, then with all."""
-        origin, residual = _centred_targets(problem)
+        origin, residual = centred_targets(problem)
         sums = lax.map(lambda part: _sums(problem, residual[part[0]], part[1], part[0]), parts)
         # Adding up the others, because subtracting one part from the whole could cancel.
         others = 1 - jnp.eye(count, len(parts[0]), dtype=origin.dtype)
@@ -51,7 +51,8 @@ class Moments(NamedTuple):
         return epsilon(v) * terms <= tol * misfit  # type: ignore[no-any-return]
 
 
-def _centred_targets(problem: Problem) -> tuple[Array, Array]:
+def centred_targets(problem: Problem) -> tuple[Array, Array]:
+    """The fit of a free intercept alone, and what it leaves of the targets."""
     targets, origin = problem.best_outputs(), problem.zeros()
     if not problem.free:
         return origin, targets

@@ -23,7 +23,7 @@ from jaxprml.solvers.problem import RUNNING, Limits, Problem, Solution
 from jaxprml.status import Status, first_status
 
 # Below this many operations for a Hessian, Newton's method is as fast and compiles sooner.
-_LARGE = 3 * 10**7
+_LARGE = 2 * 10**6
 _MAX_SIZE, _MAX_PASSES = 1024, 80
 # A Hessian is kept for this many passes, and then for as long as each step shrinks this much.
 _LEAST_PASSES, _SHRINK = 3, 0.2

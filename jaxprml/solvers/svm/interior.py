@@ -1,9 +1,10 @@
-"""An interior-point method for the blocks on which SMO crawls.
+"""An interior-point method for the blocks on which SMO crawls, and for a linear kernel.
 
 SMO needs steps in proportion to the condition of the kernel matrix and to C. Mehrotra's
 predictor and corrector need about 20 Cholesky factors whatever those are.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,12 +13,50 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import dot, epsilon, map_leaves, select
-from jaxprml.solvers.svm.dual import Vector, masked_mean, rounding
-from jaxprml.solvers.svm.smo import Block
+from jaxprml.solvers.design import Design
+from jaxprml.solvers.svm.dual import Box, Mask, Vector, masked_mean, rounding
 
 _MAX_STEPS = 60
 # The share of the way to the boundary that a step may go.
 _REACH = 0.995
+
+
+class Whole(NamedTuple):
+    """A kernel matrix K, entry by entry."""
+
+    matrix: Float[Array, "q q"]
+
+    def diagonal(self) -> Vector:
+        """K[n, n]."""
+        return jnp.abs(jnp.diagonal(self.matrix))
+
+    def times(self, d: Vector) -> Vector:
+        """Kd."""
+        return dot(self.matrix, d)
+
+    def solver(self, barrier: Vector, moves: Mask) -> Callable[[Vector], Vector]:
+        """The inverse of K + diag(barrier) on the rows that move."""
+        hessian = jnp.where(moves[:, None] & moves[None], self.matrix, 0)
+        factor = cho_factor(hessian + jnp.diag(jnp.where(moves, barrier, 1)), lower=True)
+        return lambda v: cho_solve(factor, jnp.where(moves, v, 0))
+
+
+class Thin(NamedTuple):
+    """K = x xᵀ for few columns, with the methods of `Whole`. Woodbury's identity inverts it."""
+
+    x: Float[Array, "q D"]
+
+    def diagonal(self) -> Vector:
+        return jnp.sum(self.x**2, axis=1)
+
+    def times(self, d: Vector) -> Vector:
+        return dot(self.x, dot(d, self.x))
+
+    def solver(self, barrier: Vector, moves: Mask) -> Callable[[Vector], Vector]:
+        x, softness = self.x, jnp.where(moves, 1 / barrier, 0)
+        inner = Design(x).gram(softness) + jnp.eye(x.shape[1], dtype=x.dtype)
+        factor = cho_factor(inner, lower=True)
+        return lambda v: softness * (v - dot(x, cho_solve(factor, dot(softness * v, x))))
 
 
 class _Iterate(NamedTuple):
@@ -33,10 +72,9 @@ class _Iterate(NamedTuple):
 type _State = tuple[_Iterate, tuple[Vector, Array], Array]
 
 
-def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
-    """The best move found, and the violation that it leaves, which is infinite if none was."""
-    matrix, r, box = block
-    width, diagonal = box.upper - box.lower, jnp.abs(jnp.diagonal(matrix))
+def interior_point(matrix: Whole | Thin, r: Vector, box: Box, tol: Array) -> tuple[Vector, Array]:
+    """The best move found for a `Block`, and the violation it leaves: infinite if none was."""
+    width, diagonal = box.upper - box.lower, matrix.diagonal()
     moves = width > 0
     width = jnp.where(moves, width, 1)
 
@@ -51,11 +89,11 @@ def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
         d = move_at(jnp.where(held & (now.room <= now.room[::-1]), 0, now.room))
         d = box.balanced(d, jnp.sum(d))
         feasible = jnp.abs(jnp.sum(d)) <= 4 * epsilon(d) * jnp.sum(jnp.abs(d))
-        return d, jnp.where(feasible, box.violation(d, r - dot(matrix, d)), jnp.inf)
+        return d, jnp.where(feasible, box.violation(d, r - matrix.times(d)), jnp.inf)
 
     def step(state: _State) -> _State:
         now, best, count = state
-        now = _predict_and_correct(block, moves, move_at(now.room), now)
+        now = _predict_and_correct(matrix, r, moves, move_at(now.room), now)
         found = snapped(now)
         return now, select(found[1] < best[1], found, best), count + 1
 
@@ -65,28 +103,27 @@ def interior_point(block: Block, tol: Array) -> tuple[Vector, Array]:
         return (left > goal) & (count < _MAX_STEPS) & jnp.isfinite(now.intercept)
 
     room = jnp.stack([width, width]) / 2
-    pull = jnp.max(jnp.where(moves, jnp.abs(r - dot(matrix, move_at(room))), 0))
+    pull = jnp.max(jnp.where(moves, jnp.abs(r - matrix.times(move_at(room))), 0))
     start = _Iterate(room, jnp.full_like(room, pull + 1), jnp.zeros_like(pull))
     nothing = jnp.zeros_like(r), jnp.full_like(pull, jnp.inf)
     return lax.while_loop(unfinished, step, (start, nothing, jnp.int32(0)))[1]
 
 
-def _predict_and_correct(block: Block, moves: Array, d: Vector, now: _Iterate) -> _Iterate:
+def _predict_and_correct(
+    matrix: Whole | Thin, r: Vector, moves: Array, d: Vector, now: _Iterate
+) -> _Iterate:
     """One Newton step towards the optimality conditions, with `room * price` kept positive."""
     room, price, _ = now
     sides = jnp.asarray([[1], [-1]], d.dtype)
     # The ridge only covers what rounding may have taken from a singular matrix.
-    barrier = jnp.sum(price / room, axis=0) + 32 * epsilon(d) * jnp.diagonal(block.matrix)
-    hessian = block.matrix + jnp.diag(barrier)
-    identity = jnp.eye(len(d), dtype=d.dtype)
-    factor = cho_factor(jnp.where(moves[:, None] & moves[None], hessian, identity), lower=True)
-    gradient = block.r - dot(block.matrix, d) - now.intercept
-    along_sum = cho_solve(factor, moves.astype(d.dtype))
+    barrier = jnp.sum(price / room, axis=0) + 32 * epsilon(d) * matrix.diagonal()
+    solve, gradient = matrix.solver(barrier, moves), r - matrix.times(d) - now.intercept
+    along_sum = solve(jnp.ones_like(d))
 
     def direction(products: Array) -> _Iterate:
         """Towards the point where `room * price` equals `products`."""
         push = gradient + jnp.sum(sides * products / room, axis=0)
-        free = cho_solve(factor, jnp.where(moves, push, 0))
+        free = solve(push)
         shift = (jnp.sum(free) + jnp.sum(d)) / jnp.sum(along_sum)
         change = sides * (free - shift * along_sum)[None]
         repricing = (products - price * change) / room - price

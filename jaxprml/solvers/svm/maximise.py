@@ -10,6 +10,7 @@ from jaxprml.arrays import epsilon, ratio, select
 from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.solvers.svm.dual import Dual, Point, Vector, rounding
 from jaxprml.solvers.svm.gram import Gram
+from jaxprml.solvers.svm.interior import Thin, interior_point
 from jaxprml.solvers.svm.rounds import SIZE, ascend
 from jaxprml.status import Status, first_status
 
@@ -19,6 +20,8 @@ LOOSE = 1e-3
 _BEARABLE = 1e-2
 # `rounding` is pessimistic: the error that it leaves in f is some 30 times smaller.
 _MOST_NOISE = 30 * _BEARABLE
+# Up to this many columns, an interior-point step on all the rows costs less than a round of SMO.
+_THIN = 256
 
 
 class Ending(NamedTuple):
@@ -96,6 +99,15 @@ def _at(gram: Gram, dual: Dual, a: Vector) -> Point:
 def cold_start(dual: Dual) -> Point:
     """All multipliers 0."""
     return Point(jnp.zeros_like(dual.y), dual.y)
+
+
+def first_start(gram: Gram, dual: Dual, tol: Array) -> Point:
+    """`cold_start`, or for a linear kernel on few columns as a rule the solution itself."""
+    rows, columns = gram.x.shape
+    if not (gram.kernel.is_inner_product and rows > SIZE and columns <= min(rows // 4, _THIN)):
+        return cold_start(dual)
+    a, left = interior_point(Thin(gram.x), dual.y, dual.box, jnp.asarray(tol / 2, dual.y.dtype))
+    return select(left <= _BEARABLE, Point(a, dual.y - Thin(gram.x).times(a)), cold_start(dual))
 
 
 def warm_start(gram: Gram, dual: Dual, a: Vector) -> Point:

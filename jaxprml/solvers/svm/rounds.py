@@ -1,6 +1,5 @@
 """Ascent on the dual by rounds, each of which solves for a working set of rows."""
 
-import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxprml.arrays import dot, epsilon, select, take, when
 from jaxprml.solvers.problem import RUNNING
 from jaxprml.solvers.svm.dual import Box, Dual, Mask, Point, Vector, rounding
 from jaxprml.solvers.svm.gram import Gram
-from jaxprml.solvers.svm.interior import interior_point
+from jaxprml.solvers.svm.interior import Whole, interior_point
 from jaxprml.solvers.svm.smo import Block, smo
 from jaxprml.status import Status, first_status
 
@@ -136,7 +135,10 @@ def _solve_block(
     d, left = smo(block, goal, _SMO_STEPS * len(rows))
     convex = gram.kernel.is_definite
     if careful:
-        rescue = functools.partial(interior_point, tol=goal)
+
+        def rescue(block: Block) -> tuple[Vector, Array]:
+            return interior_point(Whole(block.matrix), block.r, block.box, goal)
+
         other, rest = when(convex & (left > goal), rescue, block, (d, left))
         gains = other @ (r - dot(matrix, other) / 2) > 0
         d, left = select((rest < left) & gains, (other, rest), (d, left))

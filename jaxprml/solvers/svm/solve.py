@@ -16,7 +16,15 @@ from jaxprml.solvers.svm.derivatives import attach
 from jaxprml.solvers.svm.dual import Dual, Point, Vector
 from jaxprml.solvers.svm.gram import Gram
 from jaxprml.solvers.svm.lanes import lane_by_lane
-from jaxprml.solvers.svm.maximise import LOOSE, Ending, cold_start, maximise, rescaled, warm_start
+from jaxprml.solvers.svm.maximise import (
+    LOOSE,
+    Ending,
+    cold_start,
+    first_start,
+    maximise,
+    rescaled,
+    warm_start,
+)
 from jaxprml.solvers.svm.pairs import Pair, each_pair
 from jaxprml.solvers.svm.rounds import SIZE
 from jaxprml.status import Status
@@ -108,7 +116,10 @@ def _search(problem: Problem, init: Float[Array, "N J"] | None, limits: Limits) 
     def one(pair: Pair) -> Solution:
         gram = problem.gram(pair)
         dual, rough = problem.dual(pair, gram), gram.narrowed()
-        start = cold_start(dual) if init is None else warm_start(gram, dual, pair.of_columns(init))
+        if init is None:
+            start = first_start(gram, dual, limits.tol)
+        else:
+            start = warm_start(gram, dual, pair.of_columns(init))
         return _summary(dual, maximise(gram, rough, dual, start, limits))
 
     return each_pair(one, problem.t, problem.num_classes)
