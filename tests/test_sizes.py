@@ -78,7 +78,7 @@ REQUESTS = {
     ),
     "200,000 by 200,000 kernel matrix would take 320 GB": lambda: jp.kernels.Linear()(LONG),
     "200,000 rows and 100,000 columns would take 160 GB": lambda: bases.Polynomial(10**5)(LONG),
-    "covariances of 100,000 features would take 80 GB": lambda: jp.fit(
+    "covariances of 100,000 features would take 480 GB": lambda: jp.fit(
         jp.GaussianClassifier(basis=bases.Polynomial(10**5)), T, LABELS
     ),
     "covariance of 100,001 coefficients would take 80.0 GB": lambda: (

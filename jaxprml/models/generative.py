@@ -29,6 +29,9 @@ from jaxprml.sizes import require_room
 from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, first_status
 
+# How many arrays of the covariances' size a fit holds at once.
+_COPIES = 6
+
 
 class GaussianClassifier(Classifier):
     """p(x, class k) = priors[k] N(basis(x) | means[k], Σ_k), fitted by maximum likelihood.
@@ -133,7 +136,7 @@ class GaussianClassifier(Classifier):
 
     def footprint(self, data: Data) -> tuple[int, int]:
         design, covariances = self._count_entries(data)
-        to_make = 3 * design + 4 * len(data.x) * len(self.classes) + 6 * covariances
+        to_make = 3 * design + 4 * len(data.x) * len(self.classes) + _COPIES * covariances
         return to_make * data.x.dtype.itemsize, 3 * covariances * data.x.dtype.itemsize
 
     def _priors(self, counts: Float[Array, " K"]) -> Any:
@@ -154,8 +157,8 @@ class GaussianClassifier(Classifier):
         per_column = {"shared": columns, "full": classes * columns, "diagonal": classes}
         entries = per_column[self.covariance] * columns
         require_room(
-            f"The covariances of {columns:,} features",
-            entries * data.x.dtype.itemsize,
+            f"Fitting the covariances of {columns:,} features",
+            _COPIES * entries * data.x.dtype.itemsize,
             "Use fewer features, or covariance='diagonal'.",
         )
         return len(data.x) * columns, entries
