@@ -262,7 +262,7 @@ def test_huber_equals_scipy_in_any_units():
     assert_close(fit.objective, known.objective)
 
 
-@pytest.mark.parametrize("scale", [1e-4, 1e3])
+@pytest.mark.parametrize("scale", [1e-20, 1e3])
 def test_huber_s_error_bars_need_no_beta(scale):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2))
@@ -286,6 +286,12 @@ def test_huber_s_error_bars_need_no_beta(scale):
     ):
         with pytest.raises(ValueError, match="needs its beta"):
             call()
+
+
+def test_an_exact_huber_fit_has_an_interval_of_no_width():
+    for level in 0.0, 3.0:
+        fit = jp.fit(jp.Linear(likelihood=Huber(0.7)), X, np.full(60, level))
+        assert np.abs(np.array(fit.predictive(X[:1]).interval(0.9)) - level).max() < 1e-12
 
 
 def test_huber_s_posterior_and_tuned_precision_follow_the_units():

@@ -136,7 +136,7 @@ def _bisect(rising: Callable[[Array], Array], start: Array, whole: bool) -> Arra
     reach = lax.while_loop(
         lambda r: ((rising(start - r) >= 0) | (rising(start + r) < 0)) & jnp.isfinite(r),
         lambda r: 16 * r,
-        jnp.ones_like(start),
+        jnp.abs(start) + (1 if whole else float(jnp.finfo(start.dtype).tiny) ** 0.5),
     )
 
     def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -182,7 +182,9 @@ class Huber(_Noisy):
     def predictive(self, f: Array, variance: Array | None, noise: Noise) -> Any:
         if noise.variance is None:
             return super().predictive(f, variance, noise)
-        beta = 1 / (noise.variance + jnp.finfo(f.dtype).tiny ** 0.5)  # An exact fit has no noise.
+        limits = jnp.finfo(f.dtype)  # An exact fit has no noise but the rounding of f.
+        rounding = (32 * limits.eps * jax.lax.stop_gradient(f)) ** 2 + limits.tiny**0.75
+        beta = 1 / jnp.maximum(jnp.broadcast_to(noise.variance, f.shape), rounding)
         return Likelihood.predictive(self.updated(beta=beta), f, variance, noise)
 
     @property
