@@ -226,3 +226,20 @@ def test_a_power_that_rounding_hides_inside_columns_is_not_dropped(offset, dtype
         jp.fit(jp.Linear(bases.Columns({0: square})), x, t)
     mended = jp.Linear(bases.Columns({0: (bases.Standardize(), square)}))
     assert_close(jp.fit(mended, x, t).predict(x), t, 1e-5)
+
+
+@pytest.mark.parametrize("first", [2010, 1970, 1800, 1000])
+def test_a_weak_lasso_on_powers_of_a_year_is_right_or_refused(first):
+    year = np.linspace(first, 2020, N).round()
+    u = (2 * year - first - 2020) / (2020 - first)
+    t = 3 * u**3 - u + 0.1 * np.cos(9 * u)
+    model = jp.Linear(bases.Columns({0: bases.Polynomial(3)}), penalty=Lasso(1e-12))
+    expected = np.polyval(np.polyfit(u, t, 3), u)
+    assert_close(jp.fit(model, year, t).predict(year), expected, 1e-4)
+    with jax.enable_x64(False):
+        narrow = jp.fit(model, year, t, strict=False)
+        if first == 1000:
+            assert narrow.ok
+            assert_close(narrow.predict(year), expected, 1e-3)
+        else:
+            assert narrow.status == jp.Status.ILL_CONDITIONED

@@ -149,7 +149,8 @@ def _newton(
         member = w != 0
         slope, curvature = penalty_derivatives(penalty, jnp.where(member, w, 1))
         curvature += damping * squares
-        direction, pivot = block.solve(member, curvature, dot(columns, residual) - slope)
+        descent = dot(columns, residual) - slope
+        direction, pivot = block.solve(member, curvature, descent)
 
         trials = trial_points(w, direction)
         moves = (trials - w[None]) @ columns
@@ -172,7 +173,10 @@ def _newton(
         error = jnp.sum(jnp.where(new == w + direction, left, jnp.inf)) / pivot
         unfinished = (error == jnp.inf) | ((error > goal**2) & (error < last_error))
         singular = jnp.isnan(changes[0])
-        pivot = jnp.where(singular, 0, pivot - 2 * damping)
+        # Damping adds many times itself to a pivot, but only once to the curvature along a step.
+        length = (squares + jnp.abs(curvature)) @ direction**2
+        along = jnp.where(length > 0, ratio(descent @ direction, length), 1)
+        pivot = jnp.where(singular, 0, jnp.minimum(pivot, along) - 2 * damping)
         damping = jnp.where(singular, 30 * damping, jnp.maximum(damping / 30, floor))
         again = (singular | (improved & unfinished)) & (steps < _MAX_STEPS)
         return (
