@@ -101,6 +101,36 @@ def test_a_step_that_is_too_long_is_reported(rows, unit):
         _ = state.fit
 
 
+def test_a_divergence_lasts_until_its_own_rows_recover():
+    x, t = np.array([[1000.0, 0], [0, 1], [10, 0]]), np.array([1.0, 1, 0.01])
+    state = sgd.init(jp.Linear(intercept=False), x[:1], t[:1], PLAIN)
+
+    def step(state, row):
+        state = sgd.update(state, *row)
+        return state, state.status
+
+    state, statuses = jax.lax.scan(step, state, (x[:, None], t[:, None]))
+    assert statuses.tolist() == [jp.Status.DIVERGED, jp.Status.DIVERGED, jp.Status.MAX_STEPS]
+    assert_close(state.fit.coef, [0.001, 0.01])
+
+
+def test_a_rare_large_target_is_no_divergence():
+    state = sgd.init(jp.Linear(), X, T, PLAIN)
+    state = sgd.update(state, 0 * X[:1], [0.0], weights=[1e6])
+    assert sgd.update(state, X[:1], 1e3 * T[:1], weights=[1.0]).status == jp.Status.MAX_STEPS
+
+
+def test_a_batch_too_narrow_for_float32_hides_no_divergence():
+    with jax.enable_x64(False):
+        state = sgd.init(jp.Linear(), [0, 1], [1, 1], PLAIN)
+        assert sgd.update(state, [1000, 1000.0001], [1, 1]).status == jp.Status.DIVERGED
+
+
+def test_a_batch_of_negative_weights_is_refused():
+    with pytest.raises(ValueError, match="frequencies"):
+        sgd.update(sgd.init(jp.Linear(), X, T, PLAIN), X[:1], T[:1], weights=[-1.0])
+
+
 def test_a_batch_of_learning_rates_keeps_its_lanes_apart():
     def run(eta):
         return sgd.run(jp.Linear(), X, T, optax.sgd(eta), batch_size=1, epochs=2)

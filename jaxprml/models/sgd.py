@@ -8,7 +8,7 @@ So `optax.sgd(eta)` on single rows is the LMS rule, w += eta (t - w·φ) φ, PRM
 """
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,13 @@ _ADVICE = (
 )
 
 
+class Row(NamedTuple):
+    """One row of the design, with its target."""
+
+    design: Float[Array, "1 P"]
+    t: Float[Array, "1 *K"]
+
+
 class Learner(Record):
     """Where gradient descent has got to. Under `vmap` it is a batch, as a fit is.
 
@@ -49,9 +56,11 @@ class Learner(Record):
     walk: Walk
     latest: LinearFit
     num_rows: Float[Array, "*batch"]
-    #: The weight of all batches so far, and their mean loss at zero weights.
+    #: The weight of all batches so far, and the largest mean loss of any at zero weights.
     seen: Float[Array, "*batch"]
     baseline: Float[Array, "*batch"]
+    #: The row that showed a divergence. Later batches may lack the feature whose weight blew up.
+    witness: Row
     history: Float[Array, "*batch epochs"] | None
     optimizer: Any = static()
     schema: Schema = static()
@@ -184,15 +193,26 @@ def _set_up(model: Linear, data: Data) -> Setup:
 
 def _standing_for(num_rows: Array, setup: Setup) -> Setup:
     weights = setup.data.frequencies
-    return setup._replace(data=setup.data.updated(weights=weights * ratio(num_rows, weights.sum())))
+    scale = jnp.abs(ratio(num_rows, weights.sum()))  # Negative weights must stay invalid.
+    return setup._replace(data=setup.data.updated(weights=scale * weights))
+
+
+def _loss_sizes(model: Linear, f: Float[Array, "N *K"], t: Array) -> Float[Array, " N"]:
+    losses = model.likelihood.elementwise("loss", f, t).reshape(len(f), -1)
+    return lax.stop_gradient(jnp.sum(jnp.abs(losses), axis=1))
 
 
 def _mean_loss(setup: Setup, f: Float[Array, "N *K"] | None = None) -> Array:
     """The mean size of the loss at the outputs f, or at zero weights."""
     data, model, weights = setup.data, setup.model, setup.data.frequencies
     f = jnp.zeros((len(data.x), *model.output_shape(data)), data.x.dtype) if f is None else f
-    sizes = jnp.abs(model.likelihood.elementwise("loss", f, data.t)).reshape(len(f), -1)
-    return lax.stop_gradient(ratio(jnp.sum(weights @ sizes), jnp.sum(weights)))
+    return lax.stop_gradient(ratio(weights @ _loss_sizes(model, f, data.t), jnp.sum(weights)))
+
+
+def _worst_row(setup: Setup, u: Float[Array, "P *K"]) -> Row:
+    sizes = _loss_sizes(setup.model, setup.design.times(u), setup.data.t)
+    row = jnp.argmax(jnp.where(setup.data.frequencies > 0, sizes, -1), keepdims=True)
+    return lax.stop_gradient(Row(setup.design.matrix(row), setup.data.t[row]))
 
 
 def _assessed(setup: Setup, walk: Walk, baseline: Array) -> LinearFit:
@@ -208,7 +228,12 @@ def _assessed(setup: Setup, walk: Walk, baseline: Array) -> LinearFit:
     bounded = (_mean_loss(setup, f) <= _BLOWN_UP * baseline) & jnp.isfinite(u).all()
     status = first_status((bounded, Status.CONVERGED), otherwise=Status.DIVERGED)
     fit = setup.finish(Solution(u, status, walk.steps, jnp.full_like(loss, jnp.inf), loss, misfit))
-    return fit.updated(status=first_status((fit.ok, Status.MAX_STEPS), otherwise=fit.status))
+    status = first_status(
+        (fit.ok, Status.MAX_STEPS),
+        (~bounded & (fit.status != Status.INVALID_INPUT.value), Status.DIVERGED),
+        otherwise=fit.status,
+    )
+    return fit.updated(status=status)
 
 
 def _coordinates(setup: Setup, u: Array) -> Array:
@@ -233,7 +258,8 @@ def _start(model: Linear, data: Data, num_rows: Any, *, optimizer: Any, schema: 
     walk, baseline = Walk.start(u, model.penalty, optimizer), _mean_loss(setup)
     num_rows = rows if num_rows is None else jnp.where(num_rows > 0, num_rows, jnp.nan)
     latest = _assessed(_standing_for(num_rows, setup), walk, baseline)
-    return Learner(walk, latest, num_rows, 0 * rows, baseline, None, optimizer, schema)
+    witness = map_leaves(jnp.zeros_like, _worst_row(setup, u))
+    return Learner(walk, latest, num_rows, 0 * rows, baseline, witness, None, optimizer, schema)
 
 
 @compiled
@@ -241,7 +267,7 @@ def _update(state: Learner, data: Data) -> Learner:
     before = state.latest
     setup, rows = _set_up(before.placed_model, data), jnp.sum(data.frequencies)
     walk, seen = _step(setup, state.walk, state.num_rows, state.optimizer), state.seen + rows
-    baseline = state.baseline + ratio(rows, seen) * (_mean_loss(setup) - state.baseline)
+    baseline = jnp.maximum(state.baseline, _mean_loss(setup))
     fit = _assessed(_standing_for(state.num_rows, setup), walk, baseline)
     # The estimates follow about the last quarter of the rows, and at most of the data set.
     rate = jnp.minimum(1, 4 * ratio(rows, jnp.minimum(seen, state.num_rows)))
@@ -250,14 +276,19 @@ def _update(state: Learner, data: Data) -> Learner:
         (before.objective, before.noise_variance),
         (fit.objective, fit.noise_variance),
     )
-    # One batch may well be too narrow for float32, where the whole is not.
+    (shown,) = _loss_sizes(setup.model, state.witness.design @ walk.u, state.witness.t)
+    diverged = before.status == Status.DIVERGED.value
+    still = diverged & ~(shown <= _BLOWN_UP * baseline)
     status = first_status(
-        (before.status == Status.INVALID_INPUT.value, before.status),
-        (fit.status == Status.ILL_CONDITIONED.value, Status.MAX_STEPS),
-        otherwise=fit.status,
+        (~diverged & (before.status != Status.MAX_STEPS.value), before.status),
+        (fit.status == Status.INVALID_INPUT.value, fit.status),
+        (still | (fit.status == Status.DIVERGED.value), Status.DIVERGED),
+        # One batch may well be too narrow for float32, where the whole is not.
+        otherwise=Status.MAX_STEPS,
     )
+    witness = select(still, state.witness, _worst_row(setup, walk.u))
     fit = fit.updated(status=status, objective=objective, noise_variance=noise)
-    moved = state.updated(walk=walk, latest=fit, seen=seen, baseline=baseline)
+    moved = state.updated(walk=walk, latest=fit, seen=seen, baseline=baseline, witness=witness)
     return select((data.frequencies == 0).all(), state, moved)
 
 
@@ -290,4 +321,5 @@ def _run(
     start = state.walk, map_leaves(jnp.zeros_like, state.latest)
     keys = None if key is None else jax.random.split(key, epochs)
     (walk, fit), history = lax.scan(epoch, start, keys, epochs)
-    return state.updated(walk=walk, latest=fit, seen=epochs * state.num_rows, history=history)
+    seen, witness = epochs * state.num_rows, _worst_row(setup, walk.u)
+    return state.updated(walk=walk, latest=fit, seen=seen, witness=witness, history=history)
