@@ -35,7 +35,10 @@ def auto_sharded[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         with jax.sharding.use_abstract_mesh(mesh):
             bound = functools.partial(function, **kwargs)
-            return auto_axes(bound, out_sharding=_REPLICATED)(*args)  # type: ignore[no-any-return]
+            result = auto_axes(bound, out_sharding=_REPLICATED)(*args)
+            # jit drops unused arguments, and learns the devices only from those that it keeps.
+            anchor = lax.stop_gradient(next(filter(mesh_of, jax.tree.leaves(args))))
+            return lax.optimization_barrier((result, anchor))[0]  # type: ignore[no-any-return]
 
     return wrapper
 

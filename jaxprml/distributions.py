@@ -10,6 +10,7 @@ from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Float
 
 from jaxprml import student
+from jaxprml.arrays import compiled
 from jaxprml.inputs import read_table
 from jaxprml.labels import Classes
 from jaxprml.pytree import Record, is_traced, static
@@ -49,7 +50,13 @@ class Distribution(Record):
         expected = like.shape[like.ndim - self.target_axes :]
         if t.ndim and t.shape[-self.target_axes :] != expected:
             raise ValueError(f"t must have the shape {expected} of a prediction, not {t.shape}.")
-        return jnp.broadcast_to(t, jnp.broadcast_shapes(t.shape, like.shape))
+        return _broadcast(t, shape=jnp.broadcast_shapes(t.shape, like.shape))
+
+
+@compiled
+def _broadcast(t: Array, *, shape: tuple[int, ...]) -> Array:
+    """Compiled, so that sharded targets end up whole on each device, as predictions do."""
+    return jnp.broadcast_to(t, shape)
 
 
 class _LocationScale(Distribution):

@@ -214,9 +214,10 @@ class Inputs(NamedTuple):
             raise ValueError(f"{self.x.argument} and t have no rows.")
         if dtype is None:
             dtype = float_dtype(x) if self.classes else float_dtype(x, t)
-        if not mesh_of(given):  # Sharded rows have their dtype already, and stay where they are.
+        # Sharded rows have their dtype already, and stay where they are.
+        if tables := [table for table in (self.x, self.t) if not mesh_of(table.values)]:
             known = None if weights is None else readable(weights)
-            for table in (self.x, self.t):
+            for table in tables:
                 _refuse_what_dtype_loses(
                     table, dtype, None if known is None else known.nonzero()[0]
                 )

@@ -71,6 +71,13 @@ def rows():
     with jax.set_mesh(explicit):
         fit = jp.fit(RIDGE, *sharded(explicit, X, T))
         assert_close(fit.predict(X[:5]), X[:5] @ ridge(X, T, 30.0)[0] + ridge(X, T, 30.0)[1])
+    x, t = sharded(explicit, X, T)
+    assert_close(fit.predictive(x).log_prob(t), fit.predictive(X).log_prob(T))
+    assert_close(fit.features(X), X)
+    state = jp.streaming.update(jp.streaming.init(RIDGE, x, t), x, t)
+    assert_close(jp.streaming.fit(state).coef, ridge(X, T, 15.0)[0])
+    with jax.enable_x64(False), pytest.raises(ValueError, match="t varies by"):
+        jp.fit(RIDGE, *sharded(explicit, X.astype(np.float32)), 1e9 + T)
     x, t = X[:-1], T[:-1]
     assert_close(jp.fit(RIDGE, x, t, mesh=auto).coef, ridge(x, t, 30.0)[0])
     for criterion in KFold(3), LeaveOneOut(), Evidence():
