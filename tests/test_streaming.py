@@ -154,7 +154,19 @@ def test_float32_judges_the_whole_stream_and_not_a_narrow_chunk():
         assert_close(streaming.fit(streamed(jp.Linear(), x, 2 * x, [2])).coef, [2.0], 1e-5)
         times = 1.7e9 + 60 * np.arange(10)[:, None] * [1, 1]
         with pytest.raises(jp.FitError, match="jax_enable_x64"):
-            streaming.fit(streamed(jp.Linear(), times, x, range(1, 10)))
+            streaming.fit(streamed(jp.Linear(), times.astype(np.float32), x, range(1, 10)))
+
+
+def test_float32_refuses_what_it_has_rounded_away_one_row_at_a_time():
+    steps, model = np.arange(10.0), jp.Linear()
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match=r"x column 0 varies by 4\.5 .*jax_enable_x64"):
+            streaming.fit(streamed(model, 1.7e9 + steps, steps, range(1, 10)))
+        a, b = (streaming.init(model, [i], [1e9 + i]) for i in (1.0, 2.0))
+        with pytest.raises(ValueError, match=r"t varies by 0\.5"):
+            streaming.fit(streaming.merge(a, b))
+        constant = streamed(model, steps, np.full(10, 1e9 + 1), range(1, 10))
+        assert streaming.fit(constant).coef == 0
 
 
 def test_forgetting_weights_rows_by_their_age_however_they_arrive():
@@ -171,6 +183,11 @@ def test_forgetting_weights_rows_by_their_age_however_they_arrive():
     ):
         assert_close(state.count, ages.sum())
         assert_close(streaming.fit(state).coef, ridge(X[repeated], T[repeated], 0.7, ages)[0])
+
+
+def test_a_heavy_row_ages_like_any_other():
+    state = streaming.init(jp.Linear(), X[:3], T[:3], [1e18, 1, 1], forgetting=0.5)
+    assert_close(state.count, 2.0)
 
 
 @pytest.mark.parametrize("rest", [0.0, 5.0])
@@ -272,10 +289,16 @@ def test_a_batch_of_penalties_from_one_state():
     assert_close(fits.coef, [ridge(X, T, lam)[0] for lam in lams])
 
 
+class Laplace(Gaussian):
+    def log_prob(self, f, t):
+        return -jnp.abs(t - f) - np.log(2)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
         (lambda: streaming.init(jp.Linear(None, jp.likelihoods.Poisson()), X, T), TypeError, "sgd"),
+        (lambda: streaming.init(jp.Linear(None, Laplace()), X, T), TypeError, "sgd"),
         (lambda: streaming.init(jp.CellVote(2), X, T), TypeError, "Linear"),
         (lambda: streaming.init(jp.Linear(), X, T, forgetting=1.5), ValueError, "at most 1"),
         (lambda: streaming.init(jp.Linear(Polynomial(20)), X, T), ValueError, "limit"),

@@ -29,6 +29,7 @@ from jaxprml.models.linear_fit import LinearFit
 from jaxprml.models.posterior import infer
 from jaxprml.models.reading import Schema, basis_as_in, read_part
 from jaxprml.models.streaming import state as _state
+from jaxprml.models.streaming.extremes import require_resolved_stream, with_chunk
 from jaxprml.models.streaming.forgetting import Forgetting
 from jaxprml.models.streaming.state import Stream
 from jaxprml.pytree import agrees, is_traced
@@ -154,7 +155,9 @@ def _with_rows(state: Stream, inputs: Inputs) -> Stream:
     before, after = readable(state.rejected), readable(new.rejected)
     if after is not None and after != before:
         raise_if_failed(Status.INVALID_INPUT, model, inputs, "The update")
-    return new
+    if new.extremes is None or is_traced(data):
+        return new
+    return new.updated(extremes=with_chunk(new.extremes, inputs))
 
 
 def _condensed(state: Stream, model: Linear | None) -> tuple[Linear, Inputs]:
@@ -169,6 +172,7 @@ def _condensed(state: Stream, model: Linear | None) -> tuple[Linear, Inputs]:
                 "The model's basis differs from the one that the rows were streamed through. Only "
                 "the penalty, beta and the intercept can change after the pass."
             )
+    require_resolved_stream(state.extremes, own.basis, state.schema)
     if rejected := readable(state.rejected):
         message = f"{rejected} chunk(s) held invalid values, and are not part of this fit."
         warnings.warn(message, stacklevel=3)
@@ -179,7 +183,7 @@ def _condensed(state: Stream, model: Linear | None) -> tuple[Linear, Inputs]:
 
 def _require_gaussian(model: Any) -> None:
     require_linear(model, "A stream")
-    if not isinstance(model.likelihood, Gaussian):
+    if type(model.likelihood).log_prob is not Gaussian.log_prob:  # A subclass may have its own.
         raise TypeError(
             "Only a Gaussian likelihood has an exact fit in one pass, and this model's is "
             f"{type(model.likelihood).__name__}. Use jp.sgd, or jp.posterior with prior=."

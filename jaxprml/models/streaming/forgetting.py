@@ -19,7 +19,7 @@ class Forgetting(Module):
 
     def applied(self, weights: Float[Array, " N"]) -> Float[Array, " N"]:
         """What is left of each weight at the end. A weight of w is w rows in a run."""
-        later = jnp.cumsum(weights[::-1])[::-1] - weights
+        later = jnp.cumsum(jnp.pad(weights[1:], (0, 1))[::-1])[::-1]
         rate = jnp.log(self.factor)
         # 1 + factor + ... + factor^(w - 1), in a form that holds at factor 1.
         return self.after(later) * weights * _growth(weights * rate) / _growth(rate)

@@ -9,11 +9,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import MEMORY_BUDGET, compiled, map_leaves, select
+from jaxprml.devices import on_host
 from jaxprml.inputs import Data, to_device
 from jaxprml.models.condensed import Condensed
 from jaxprml.models.linear import Linear
 from jaxprml.models.reading import Schema, blank_row
 from jaxprml.models.streaming.digest import Digest
+from jaxprml.models.streaming.extremes import Extremes, no_extremes, widest
 from jaxprml.models.streaming.forgetting import Forgetting
 from jaxprml.pytree import Record, in_domain, is_traced, static
 
@@ -34,6 +36,7 @@ class Stream(Record):
     older: Digest
     recent: Digest
     rejected: Int[Array, ""]
+    extremes: Extremes | None
     schema: Schema = static()
 
     @property
@@ -55,8 +58,8 @@ class Stream(Record):
 
 def blocks_of(data: Data, dtype: Any, width: int) -> Iterator[Data]:
     """The rows that have weight, in order, in blocks of a standard size that is light in memory."""
-    x, t = np.asarray(data.x), np.asarray(data.t)
-    weights = np.broadcast_to(1.0, len(x)) if data.weights is None else np.asarray(data.weights)
+    x, t = on_host(data.x), on_host(data.t)
+    weights = np.broadcast_to(1.0, len(x)) if data.weights is None else on_host(data.weights)
     if not weights.all():
         x, t, weights = (part[weights != 0] for part in (x, t, weights))
     light = [n for n in _BLOCK_ROWS if n <= 1024 or 32 * n * width <= MEMORY_BUDGET]
@@ -79,7 +82,7 @@ def empty_stream(
     nothing = map_leaves(jnp.zeros_like, like)
     if nothing.extent:
         nothing = nothing.updated(frame=nothing.frame.updated(scale=nothing.extent.mapping()[1]))
-    return Stream(model, forgetting, nothing, nothing, jnp.int32(0), schema)
+    return Stream(model, forgetting, nothing, nothing, jnp.int32(0), no_extremes(schema), schema)
 
 
 @compiled
@@ -113,7 +116,10 @@ def merged(a: Stream, b: Stream, alike: Any) -> Stream:
     older = older.updated(
         count=older.count * jnp.where(alike, 1, jnp.nan).astype(older.count.dtype)
     )
-    return a.updated(older=older, recent=b.recent, rejected=a.rejected + b.rejected)
+    extremes = map_leaves(widest, a.extremes, b.extremes)
+    return a.updated(
+        older=older, recent=b.recent, rejected=a.rejected + b.rejected, extremes=extremes
+    )
 
 
 @compiled
