@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import dot, epsilon, ratio, when
 from jaxprml.pytree import Record
@@ -56,10 +56,14 @@ class RowSpan(Record):
     """The span of the rows, in coordinates u / stretch where the penalty is strength/2 |.|².
 
     With B = Φ diag(stretch) and the kernel matrix B Bᵀ = L Lᵀ, the columns of Bᵀ L⁻ᵀ are an
-    orthonormal basis of the span, and L is the design in that basis (PRML 6.1).
+    orthonormal basis of the span, and L is the design in that basis (PRML 6.1). Φ is centred on
+    its `means`, which puts the direction of a free intercept in the span.
     """
 
     matrix: Float[Array, "N P"]
+    means: Float[Array, " P"]
+    #: The rows that are left out. Each has a made-up direction, which keeps L regular.
+    absent: Bool[Array, " N"]
     stretch: Float[Array, " P"]
     kernel: Factor
     strength: Array
@@ -74,6 +78,12 @@ class RowSpan(Record):
     def of(cls, problem: Problem, careful: bool) -> "RowSpan":
         """The span for a problem that `has_dual`."""
         matrix, free = problem.design.matrix(), problem.free
+        # Rows of weight 0 let folds share a span, and do no harm while it is well conditioned.
+        absent = problem.weights == 0 if careful else jnp.zeros(len(matrix), bool)
+        matrix = jnp.where(absent[:, None], 0, matrix)
+        first = free * matrix[:, 0]
+        means = ratio(dot(first, matrix), first @ first).at[0].set(0)
+        matrix -= jnp.outer(first, means)
         squares = jnp.mean(matrix**2, axis=0)[free:]
         lam = jax.grad(problem.penalty_value)(problem.zeros() + 1)[free:]
         strength = jnp.max(lam)
@@ -87,11 +97,15 @@ class RowSpan(Record):
             typical = jnp.sqrt(squares @ stretch**2 / len(matrix))
             stretch = jnp.append(jnp.where(typical > 0, typical, 1), stretch)
 
-        def kernel_matrix(rows: Array) -> Array:
+        def products(rows: Array) -> Array:
             return (rows * stretch[None] ** 2) @ rows.T
 
+        gram = products(matrix)
+        padding = jnp.where(absent, jnp.max(gram), 0)
         kernel = factorise(
-            kernel_matrix(matrix), lambda frame: kernel_matrix(frame.T @ matrix), careful
+            gram + jnp.diag(padding),
+            lambda frame: products(frame.T @ matrix) + (frame.T * padding[None]) @ frame,
+            careful,
         )
         if not careful:  # A penalty forgives an unclear rank, but not an inaccurate factor.
             kernel = nan_unless(kernel.resolved, kernel)
@@ -106,11 +120,12 @@ class RowSpan(Record):
 
         uniform = jnp.min(lam) == strength
         nullity = when(~uniform & jnp.any(lam == 0), count_null, kernel.whitener, jnp.int32(0))
-        return cls(matrix, stretch, kernel, strength, uniform, projection, nullity)
+        return cls(matrix, means, absent, stretch, kernel, strength, uniform, projection, nullity)
 
     def factor(self, curvatures: Float[Array, " N"], careful: bool) -> "DualFactor":
         """The factored Hessian, given each row's weighted curvature."""
         design = Design(self.kernel.root.T)
+        curvatures = jnp.where(self.absent, jnp.max(curvatures), curvatures)
 
         def measure(frame: Matrix) -> Matrix:
             seen = self.projection @ frame
@@ -121,6 +136,11 @@ class RowSpan(Record):
             within, measure, careful, metric=lambda columns: self.projection @ columns
         )
         return DualFactor(self, inner, jnp.sqrt(curvatures @ self.matrix**2))
+
+    def uncentred(self, solve: Callable[[Array], Array], r: Float[Array, " P"]) -> Array:
+        """`solve(r)` in the problem's coordinates, for a `solve` that works in the centred ones."""
+        step = solve(r - r[0] * self.means)
+        return step.at[0].add(-self.means @ step)
 
     def reduce(self, r: Float[Array, " P"]) -> Float[Array, " N"]:
         """A gradient's coordinates in the span."""
@@ -148,20 +168,27 @@ class DualFactor(Record):
     @property
     def _flat(self) -> Array:
         """Whether the penalty is too weak to register across the span, which is then null."""
-        weakness = self.span.strength * self.inner.trace(jnp.ones_like(self.inner.norms))
+        spanned = jnp.any(self.span.kernel.whitener != 0, axis=0).astype(self.norms.dtype)
+        weakness = self.span.strength * self.inner.trace(spanned)
         return self.span.uniform & (weakness <= epsilon(weakness) ** 0.5)  # type: ignore[no-any-return]
 
     def solve(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """H⁺ r."""
         span = self.span
         softness = jnp.where(self._flat, 0, ratio(1, span.strength))
-        return span.expand(self.inner.solve(span.reduce(r))) + softness * span.beyond(r)
+        return span.uncentred(
+            lambda r: span.expand(self.inner.solve(span.reduce(r))) + softness * span.beyond(r), r
+        )
 
     def solve_null(self, r: Float[Array, " P"]) -> Float[Array, " P"]:
         """The inverse of the metric within the null space, times r."""
         span = self.span
-        within = span.expand(self.inner.solve_null(span.reduce(r)))
-        return within + jnp.where(self._flat, span.beyond(r), 0)
+
+        def centred(r: Array) -> Array:
+            within = span.expand(self.inner.solve_null(span.reduce(r)))
+            return within + jnp.where(self._flat, span.beyond(r), 0)
+
+        return span.uncentred(centred, r)
 
     def denoise(self, gradient: Float[Array, " P"]) -> Float[Array, " P"]:
         """The gradient as it is: `_flat` keeps its rounding from being magnified."""
@@ -171,7 +198,8 @@ class DualFactor(Record):
     def rank(self) -> Array:
         """The number of directions that the objective determines."""
         penalised = jnp.int32(len(self.norms)) - self.span.nullity
-        return jnp.where(self.span.strength > 0, penalised, self.inner.rank)
+        unpenalised = self.inner.rank - jnp.sum(self.span.absent, dtype=jnp.int32)
+        return jnp.where(self.span.strength > 0, penalised, unpenalised)
 
     @property
     def resolved(self) -> Array:
