@@ -86,7 +86,7 @@ class Block(NamedTuple):
         return cls(columns, take(model.squares, index), gram)
 
     def solve(self, member: Array, diagonal: Array, r: Array) -> tuple[Array, Array]:
-        """(Gram matrix of the members + diag(diagonal))⁻¹ r, and its least relative pivot."""
+        """(Gram matrix of the members + diag(diagonal))⁻¹ r, and its least relative curvature."""
         (columns, squares, gram), r = self, jnp.where(member, r, 0)
         if gram is None:
             # Woodbury's identity. It divides by the diagonal, which must therefore not vanish.
@@ -100,7 +100,13 @@ class Block(NamedTuple):
         # The transpose is the same matrix, in the order that LAPACK reads.
         lower = lax.linalg.cholesky(hessian.T, symmetrize_input=False)
         pivots = jnp.where(member, jnp.diagonal(lower) ** 2 / (squares + jnp.abs(diagonal)), 1)
-        return cho_solve((lower, True), r), jnp.min(pivots)
+        # Pivots can miss a dependence among many columns, which a step of inverse iteration finds.
+        norms = jnp.where(member, jnp.sqrt(squares + jnp.abs(diagonal)), 0)
+        probe = jnp.cos(jnp.arange(len(r), dtype=r.dtype) ** 2)
+        step, image = cho_solve((lower, True), jnp.stack([r, norms * probe], axis=1)).T
+        bend = jnp.sum(dot(image, columns) ** 2) + jnp.where(member, diagonal, 0) @ image**2
+        least = jnp.where(member.any(), ratio(bend, norms**2 @ image**2), 1)
+        return step, jnp.minimum(jnp.min(pivots), least)
 
 
 def least_damping(like: Array) -> float:

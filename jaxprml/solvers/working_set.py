@@ -33,7 +33,7 @@ class Iterate(NamedTuple):
     #: columns @ residual: minus the gradient of the loss.
     pull: Float[Array, " M"]
     support: Support
-    #: How far the support's columns are from dependence: 0 if they are dependent.
+    #: How far the support's columns are from dependence: 0 if they are, or may be, dependent.
     pivot: Array
 
     @classmethod
@@ -45,7 +45,8 @@ class Iterate(NamedTuple):
         else:
             coef = jnp.where(model.squares > 0, coef, 0)
             residual, support = model.response - dot(coef, model.columns), Support.of(coef != 0)
-        return cls(coef, residual, dot(model.columns, residual), support, jnp.ones((), coef.dtype))
+        pivot = (support.size == 0).astype(coef.dtype)
+        return cls(coef, residual, dot(model.columns, residual), support, pivot)
 
 
 class Outcome(NamedTuple):
@@ -89,7 +90,11 @@ def minimise(
         # Rounding puts a floor under the gap. There, a well-conditioned support vouches instead.
         small_gap = gap <= jnp.maximum(tol, eps**0.4)
         floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= eps**0.5))
-        vouched = jnp.where(point.pivot > 0, tall | small_gap, small_gap & ~unpenalised.any())
+        held = target(point.pull + 4 * noise * lengths * jnp.sign(point.pull)) == 0
+        clear = jnp.all(held | (point.coef != 0) | (lengths == 0))  # Of entering, beyond doubt.
+        vouched = jnp.where(
+            point.pivot > 0, tall | clear | small_gap, small_gap & ~unpenalised.any()
+        )
         status = first_status(
             (~jnp.isfinite(worst), Status.DIVERGED),
             (
