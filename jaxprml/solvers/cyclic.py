@@ -32,8 +32,16 @@ def minimise(problem: CoupledProblem, init: Array | None, limits: Limits) -> Sol
     def propose(u: Array, point: Expansion, damping: Array) -> Step:
         stiffness = damping * point.reference
         v, solved = _cycle(problem, u, point, stiffness, limits)
-        bend = loss_hessian(problem, u, stiffness)
-        v = _polish(problem, cheapest_shift(problem, v), u, point, bend)
+        damped = loss_hessian(problem, u, stiffness)
+
+        def bend(v: Array) -> Array:
+            """Damping must not resist a shift of all outputs, which only the penalty sees."""
+            seen = (problem.table(v) @ problem.visible).ravel()
+            return (problem.table(damped(seen)) @ problem.visible).ravel()
+
+        # Rough solves do until damping has long been idle. Then they would only crawl.
+        accuracy = jnp.clip(1e7 * damping, 1e-6, 1e-2)
+        v = _polish(problem, cheapest_shift(problem, v), u, point, bend, accuracy)
         direction = cheapest_shift(problem, v) - u
         size = jnp.sqrt(jnp.abs(direction @ bend(direction)))
         noise = 8 * epsilon(u) * (jnp.abs(u) @ jnp.sqrt(problem.squares(u)) + point.scale)
@@ -70,7 +78,9 @@ def _cycle(
     return table.T.ravel(), jnp.all(statuses == Status.CONVERGED.value)
 
 
-def _polish(problem: CoupledProblem, v: Array, u: Array, point: Expansion, bend: Linear) -> Array:
+def _polish(
+    problem: CoupledProblem, v: Array, u: Array, point: Expansion, bend: Linear, accuracy: Array
+) -> Array:
     """Minimise the local model at u over the support of v, dropping coefficients that reach 0."""
     diagonal, kinked = problem.squares(u), ~jnp.repeat(problem.unpenalised, problem.count)
 
@@ -78,7 +88,7 @@ def _polish(problem: CoupledProblem, v: Array, u: Array, point: Expansion, bend:
         v, drops, _ = state
         moving, pull = (v != 0) | ~kinked, point.gradient + bend(v - u)
         slope = jax.grad(problem.penalty_value)(v)
-        direction = -_solve(problem, v, moving, bend, diagonal, pull + slope, accuracy=1e-2)
+        direction = -_solve(problem, v, moving, bend, diagonal, pull + slope, accuracy)
         trials = trial_points(jnp.where(kinked, v, 0), direction) + jnp.where(kinked, 0, v)[None]
 
         def change(w: Array) -> Array:
@@ -101,7 +111,7 @@ def _solve(
     bend: Linear,
     diagonal: Array,
     r: Array,
-    accuracy: float,
+    accuracy: Any,
 ) -> Array:
     """H⁻¹ r on the `moving` coordinates, preconditioned by the diagonal."""
     off_kink = jnp.where(u == 0, next_to_zero(u), u)
