@@ -104,7 +104,9 @@ def _is_small(
     """Whether the step is within the tolerance, or is rounding."""
     goal = tol * point.scale + step.noise
     # Rounding can exceed its estimate. A small step that has stopped shrinking is its sign.
-    slack = epsilon(size) ** 0.4 * point.scale if problem.is_quadratic else 30 * goal
+    slack = epsilon(size) ** 0.4 * point.scale
+    if not problem.is_quadratic:
+        slack = jnp.minimum(30 * goal, epsilon(size) ** 0.25 * point.scale)
     small = (size <= goal) | ((size >= last_size) & (size <= slack))
     return small & (step.settled | _is_loose(tol))
 
@@ -124,7 +126,9 @@ def _look_ahead(
     """
     size, eps = state.size, epsilon(tol)
     slow = (size > _FAST * last_size) & (size > step.noise / _FAR) & ~_is_loose(tol)
-    fading = (state.creep_steps > _CREEP_STEPS) & (size <= eps**0.5 * state.first_size)
+    # As curvature fades rounding grows, and it must not break the creep before that is judged.
+    faint = jnp.clip(ratio(10 * _FAR * step.noise, state.first_size), eps**0.5, eps**0.4)
+    fading = (state.creep_steps > _CREEP_STEPS) & (size <= faint * state.first_size)
     fading &= problem.may_be_unbounded()
 
     def slope_ahead(u: Array) -> Array:

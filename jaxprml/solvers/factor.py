@@ -134,7 +134,9 @@ def _reveal_rank(
     # A column that only rounding ties to the null space would pass its huge coefficient on.
     null = jnp.where(is_null[None], right, 0)
     involved = jnp.linalg.norm(null, axis=1, keepdims=True) > 16 * eps * largest / least
-    null = jnp.where(involved, null, 0) / unit
+    cleaned = jnp.where(involved, null, 0)
+    still_null = jnp.linalg.norm(root @ cleaned, axis=0, keepdims=True) <= _NULL * eps * largest
+    null = jnp.where(still_null, cleaned, null) / unit
     measured = metric(null)
     triangle = jnp.linalg.qr(jnp.pad(measured, ((0, size - len(measured)), (0, 0))), mode="r")
     triangle += jnp.diag(jnp.diagonal(triangle) == 0).astype(triangle.dtype)

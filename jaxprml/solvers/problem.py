@@ -289,11 +289,14 @@ class Problem(Record):
             loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
             curvature = jnp.abs(curvature)
             varying = f - (level if self.design.constant else level * block[:, 0])
-            terms = [loss, jnp.abs(loss), slope**2, curvature, curvature * varying**2]
+            terms = [loss, jnp.abs(loss), slope**2, curvature]
+            terms += [curvature * varying**2, curvature * f**2]
             return dot((weights * slope), block), jnp.sum(jnp.stack(terms) * weights[None], axis=1)
 
         gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
-        loss, absolute_loss, slopes, curvature, variation = totals
+        loss, absolute_loss, slopes, curvature, about_level, about_zero = totals
+        # With collinear columns, the output at a centre of medians can be far from any row's.
+        variation = jnp.minimum(about_level, about_zero)
         reference = ratio(slopes, absolute_loss)
         curvature = curvature / jnp.sum(self.weights)
         if not self.likelihood.quadratic:
