@@ -74,10 +74,10 @@ class Dual(NamedTuple):
     ceiling: Array
 
     @classmethod
-    def of(cls, y: Vector, weights: Vector, C: Array, magnitude: Vector) -> "Dual":
-        """The dual with `cost = C * weights`. For a hard margin, as large as rounding allows."""
+    def of(cls, y: Vector, weights: Vector, C: Array, sizes: Vector) -> "Dual":
+        """The dual with `cost = C * weights`. For a hard margin, as large as `sizes` allow."""
         hard, present = jnp.isinf(C), (weights > 0) & (y != 0)
-        largest = lax.stop_gradient(jnp.max(jnp.where(present, magnitude, 0)))
+        largest = lax.stop_gradient(jnp.max(jnp.where(present, sizes, 0)))
         cap = epsilon(y) ** -0.75 / jnp.where(largest > 0, largest, 1)
         cost = jnp.where(hard & present, cap, jnp.where(hard, 0, C) * weights * jnp.abs(y))
         # At an optimum the objective is at least sum(abs(a)) / 2, and so at least any one of them.

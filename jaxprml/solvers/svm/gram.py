@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import MEMORY_BUDGET, map_leaves, take
+from jaxprml.arrays import MEMORY_BUDGET, epsilon, map_leaves, take
 from jaxprml.kernels import Kernel, evaluate
 from jaxprml.pytree import Record
 from jaxprml.solvers.svm.dual import Mask, Vector
@@ -30,6 +30,11 @@ class Gram(Record):
     def of(cls, kernel: Kernel, x: Float[Array, "N D"]) -> "Gram":
         """The matrix of a placed kernel."""
         return cls(kernel, x, kernel.magnitude(x))
+
+    def sizes(self) -> Vector:
+        """What a margin is narrow against: K's diagonal, or its rounding if that matters first."""
+        diagonal = Kernel.magnitude(self.kernel, self.x)
+        return jnp.maximum(diagonal, 30 * epsilon(self.x) ** 0.25 * self.magnitude)
 
     def narrowed(self) -> "Gram":
         """The same in float32, which is twice as fast, if the kernel knows what that costs."""

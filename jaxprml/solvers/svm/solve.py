@@ -49,7 +49,7 @@ class Problem(Record):
 
     def dual(self, pair: Pair, gram: Gram) -> Dual:
         """The two-class problem of a pair."""
-        return Dual.of(pair.y, pair.of_rows(self.weights), self.C, gram.magnitude)
+        return Dual.of(pair.y, pair.of_rows(self.weights), self.C, gram.sizes())
 
     def settled(self, limits: Limits, tight: bool = False) -> Limits:
         """`limits` with a `tol`. A problem that fits one working set is cheap to solve exactly."""
