@@ -9,7 +9,7 @@ is_recent = $(1) -c 'import sys; sys.exit(sys.version_info < (3, 12))' >/dev/nul
 recent_python = $(shell for p in $(PYTHON); do $(call is_recent,$$p) && echo $$p && break; done)
 too_old = jaxprml needs Python 3.12 or newer: install it, or name it with PYTHON=/path/to/python
 
-.PHONY: demo test test-install lint docs notebooks bench bench-gpu
+.PHONY: demo test test-install lint docs notebooks bench bench-gpu stress
 .PRECIOUS: .venv/installed-%
 
 demo: .venv/installed-demo
@@ -40,6 +40,9 @@ bench: .venv/installed-demo
 
 bench-gpu: .venv/installed-test
 	@$(BIN)/python -m bench.gpu $(ARGS)
+
+stress: .venv/installed-test
+	@$(BIN)/python -m stress $(ARGS)
 
 # The stem names an extra of pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/pip

@@ -1,0 +1,1 @@
+"""Thousands of hard random problems, each judged by code that shares nothing with the library."""

@@ -1,0 +1,35 @@
+"""A problem for each kind of fault that `make stress` has found, and checks of its judges."""
+
+import pytest
+
+from stress.families import problem
+from stress.run import run
+
+#: Rerun one with `python -m stress NUMBER`.
+FAULTS = {
+    "rows of weight 0 that make a wide design ill-conditioned": (10082, "verified"),
+    "rows of weight 0 that blur the rank of a wide design": (10060, "verified"),
+    "a strong ridge on wide classes, which are centred on medians": (100160, "verified"),
+    "a lasso whose support is nearly dependent, with no small pivot": (40166, "refused"),
+    "a weak lasso on a wide design, whose gap rounding keeps open": (50035, "verified"),
+    "a warm start whose support nobody has examined": (110107, "refused"),
+    "separable classes whose creep drowns in rounding": (80089, "refused"),
+    "the same on a wide design": (100153, "refused"),
+    "collinear columns whose medians inflate the tolerance": (80169, "verified"),
+    "a softmax lasso that must shift a row of coefficients": (130000, "verified"),
+    "a hard margin with rows far from the rest": (180135, "verified"),
+}
+
+
+@pytest.mark.parametrize(("number", "outcome"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_stays_mended(number, outcome):
+    assert run(number).outcome == outcome
+
+
+@pytest.mark.parametrize("number", [10082, 50035, 100160, 130000, 180135])
+def test_a_judge_rejects_the_fit_of_slightly_other_data(number):
+    family, model, rows = problem(number)
+    other = rows._replace(x=rows.x + 0.02 * (rows.x[::-1] - rows.x))
+    fit = family.fit(model, other)
+    assert fit.ok
+    assert max(family.judge(model, rows, fit).errors.values()) > 1
