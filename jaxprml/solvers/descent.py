@@ -107,7 +107,7 @@ def _is_small(
     slack = epsilon(size) ** 0.4 * point.scale
     if not problem.is_quadratic:
         slack = jnp.minimum(30 * goal, epsilon(size) ** 0.25 * point.scale)
-    small = (size <= goal) | ((size >= last_size) & (size <= slack))
+    small: Array = (size <= goal) | ((size >= last_size) & (size <= slack))
     return small & (step.settled | _is_loose(tol))
 
 
