@@ -23,7 +23,8 @@ def fit_at_once(model: Any, rows: Rows) -> jp.Fit:
 
 
 def fit_in_chunks(model: jp.Linear, rows: Rows) -> jp.Fit:
-    first, second, third = zip(*(np.split(a, 3) for a in rows), strict=True)
+    order = np.argsort(rows.weights == 0, stable=True)  # Dealt in turn, so no chunk is empty.
+    first, second, third = ([a[order[i::3]] for a in rows] for i in range(3))
     one = jp.streaming.update(jp.streaming.init(model, *first), *second)
     return jp.streaming.fit(jp.streaming.merge(one, jp.streaming.init(model, *third)), strict=False)
 
