@@ -17,6 +17,7 @@ FAULTS = {
     "the same on a wide design": (100153, "refused"),
     "collinear columns whose medians inflate the tolerance": (80169, "verified"),
     "a softmax lasso that must shift a row of coefficients": (130000, "verified"),
+    "SVM rounds that rounding undoes": (170274, "verified"),
     "a hard margin with rows far from the rest": (180135, "verified"),
 }
 

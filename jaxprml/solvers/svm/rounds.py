@@ -67,6 +67,8 @@ def ascend(
         rows = _renewed(now.working_set, box, now.point) if size > SIZE else now.working_set
         moved, failed = _solve_block(gram, box, now.point, rows, tol, careful)
         point = Point(moved, r - gram.times(moved - a, active))
+        if size <= SIZE:  # Such a round solves for every row, so only rounding can undo it.
+            failed |= gram.kernel.is_definite & (box.violation(*point) >= box.violation(a, r))
         noisy = rounding(moved, gram.magnitude) > box.violation(a, r)
         counts = now.failures + jnp.int32(failed), now.noisy + jnp.int32(noisy)
         return judged(Progress(point, now.status, now.steps + 1, rows, *counts), box)
