@@ -13,7 +13,7 @@ from jaxprml.likelihoods import Bernoulli, Categorical
 from jaxprml.penalties import ElasticNet, Lasso, Ridge
 
 PHI = np.column_stack([np.ones(N), X])
-PLAIN = optax.sgd(0.01)
+PLAIN, ADAM = optax.sgd(0.01), optax.adam(optax.cosine_decay_schedule(0.05, 2000))
 
 
 def weights_of(state):
@@ -68,16 +68,17 @@ def test_a_kink_takes_the_proximal_step():
 @pytest.mark.parametrize(
     ("model", "t", "optimizer"),
     [
-        (jp.Linear(penalty=Lasso(20.0)), T, optax.adam(optax.cosine_decay_schedule(0.05, 2000))),
+        (jp.Linear(penalty=Lasso(20.0)), T, ADAM),
         (jp.Linear(penalty=ElasticNet([[5.0, 20.0, 40.0]])), TARGETS, optax.sgd(0.005, 0.9)),
         (jp.Linear(None, Bernoulli(), Ridge(1.0), "penalized"), T > 2, optax.lbfgs()),
-        (jp.Linear(None, Categorical(), Ridge(1.0)), np.tile(["a", "b", "c"], 8), PLAIN),
+        (jp.Linear(None, Categorical(), Ridge(1.0)), np.tile(["a", "b", "c"], 8), ADAM),
     ],
 )
 def test_any_optimiser_ends_at_the_exact_fit(model, t, optimizer):
     fit = sgd.run(model, X, t, optimizer, batch_size=N, epochs=2000, weights=WEIGHTS / 2).fit
     exact = jp.fit(model, X, t, weights=WEIGHTS / 2)
     assert_close(fit.coef, exact.coef, 1e-5)
+    assert_close(fit.intercept, exact.intercept, 1e-5)
     assert_close(fit.objective, exact.objective)
     assert np.array_equal(fit.coef == 0, exact.coef == 0)
 

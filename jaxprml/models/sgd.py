@@ -224,7 +224,8 @@ def _assessed(setup: Setup, walk: Walk, baseline: Array) -> LinearFit:
     f = setup.design.times(walk.u)
     if not setup.model.likelihood.quadratic:  # Rows of weight 0 could overflow it.
         f = jnp.where((setup.data.frequencies > 0).reshape(-1, *[1] * (f.ndim - 1)), f, 0)
-    (loss, misfit), u = setup.by_target(sums, f), _coordinates(setup, walk.u)
+    loss, misfit = setup.by_target(sums, f)
+    u = setup.by_target(lambda problem, u: problem.project(u), _coordinates(setup, walk.u))
     bounded = (_mean_loss(setup, f) <= _BLOWN_UP * baseline) & jnp.isfinite(u).all()
     status = first_status((bounded, Status.CONVERGED), otherwise=Status.DIVERGED)
     fit = setup.finish(Solution(u, status, walk.steps, jnp.full_like(loss, jnp.inf), loss, misfit))
