@@ -13,6 +13,7 @@ FAULTS = {
     "a lasso whose support is nearly dependent, with no small pivot": (40166, "refused"),
     "a weak lasso on a wide design, whose gap rounding keeps open": (50035, "verified"),
     "a warm start whose support nobody has examined": (110107, "refused"),
+    "a weak penalty on a design that rows of weight 0 make look tall": (70219, "refused"),
     "separable classes whose creep drowns in rounding": (80089, "refused"),
     "the same on a wide design": (100153, "refused"),
     "collinear columns whose medians inflate the tolerance": (80169, "verified"),

@@ -65,7 +65,7 @@ def minimise(
     tol, max_rounds = limits.tolerance(start.coef), limits.steps(MAX_ROUNDS)
     eps = epsilon(start.coef)
     lengths, softness = jnp.sqrt(model.squares), ratio(1, model.squares)
-    tall = len(model.squares) <= len(model.response)
+    tall = len(model.squares) <= jnp.count_nonzero(model.roots)
     unpenalised = (penalty.each(jnp.ones_like(lengths)) == 0) & (lengths > 0)
 
     def check_then_solve(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:
