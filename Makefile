@@ -15,9 +15,10 @@ too_old = jaxprml needs Python 3.12 or newer: install it, or name it with PYTHON
 demo: .venv/installed-demo
 	@$(BIN)/python examples/demo.py
 
-# A file's tests stay on one worker, since they share compiled programs.
+# A file's tests stay on one worker, since they share compiled programs. Compiling is most of
+# their time, so LLVM's optimiser is off. The notebooks and test-install run with it on.
 test: .venv/installed-test
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 test-install: .venv/installed-build
 	$(BIN)/python scripts/check_install.py

@@ -95,6 +95,9 @@ def minimise(
         vouched = jnp.where(
             point.pivot > 0, tall | clear | small_gap, small_gap & ~unpenalised.any()
         )
+        # Nothing is better than an exact fit that costs no penalty.
+        exact = jnp.linalg.norm(point.residual) <= tol * model.magnitude
+        vouched |= exact & (penalty.value(point.coef) == 0)
         status = first_status(
             (~jnp.isfinite(worst), Status.DIVERGED),
             (
