@@ -102,6 +102,8 @@ def read_table(argument: str, value: Any, columns: Names = None) -> Table:
     if isinstance(found, nw.Series):
         return Table(argument, series_values(argument, found))
     if isinstance(found, nw.DataFrame):
+        if columns in (None, tuple(found.columns)) and set(found.schema.dtypes()) == {nw.Float64}:
+            return Table(argument, np.asarray(found.to_numpy(), float), tuple(found.columns))
         named = frame_columns(argument, found, columns)
         series = [series_values(f"{argument} column {name!r}", s) for name, s in named.items()]
         dtype = np.result_type(float_dtype(*series), *series)

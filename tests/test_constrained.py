@@ -363,3 +363,22 @@ def test_cancelling_curvature_does_not_excuse_a_wrong_minimum():
                 best = jax.device_get(svm_dual(a, y, C, start))
             if best.ok or C == 1e3:
                 assert_allclose(best.value, C * least, rtol=1e-2, err_msg=str((seed, C, start)))
+
+
+def test_calls_that_share_a_program_keep_their_own_values():
+    def nearest(point, scale):
+        inner = jax.jit(lambda x: x - point)
+
+        def f(x):
+            return scale * jnp.sum((x - point) ** 2)
+
+        return [
+            jp.constrained.minimize(g, np.zeros(2), equalities=lambda x: x.sum() - 1)
+            for g in (f, lambda x: scale * jnp.sum(inner(x) ** 2))
+        ]
+
+    for point, scale in ([1.0, 2.0], 1.0), ([3.0, 0.0], 1.0), ([3.0, 0.0], 2.0):
+        excess = (sum(point) - 1) / 2
+        for best in nearest(np.array(point), scale):
+            np.testing.assert_allclose(best.x, np.array(point) - excess, atol=1e-9)
+            np.testing.assert_allclose(best.value, 2 * scale * excess**2)

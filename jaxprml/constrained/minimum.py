@@ -9,7 +9,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxprml.arrays import compiled, partial_jvp, precise
+from jaxprml.arrays import compiled, partial_jvp, precise, under_jit
 from jaxprml.constrained import ascent
 from jaxprml.constrained.program import Constraints, Function, Program, join, read_point
 from jaxprml.pytree import Record, is_traced
@@ -96,11 +96,22 @@ def minimize(
     if not start.size:
         raise ValueError("x0 is empty, so there is nothing to minimise over.")
     program = Program.of(lambda x: functions(unravel(x)), start)
-    # Each call traces new functions, so a shared `jit` would only hoard their programs.
-    run = compiled(functools.partial(_minimize))
-    result: Minimum = run(program, start, read_limits(tol, max_steps), strict)
+    limits = read_limits(tol, max_steps)
+    shared = not (is_traced((program, start, limits)) or under_jit())
+    # What a callback does is not part of the code.
+    shared = shared and "callback" not in (code := program.fingerprint(start))
+    first = _first_with(code) if shared else {}
+    run = first.setdefault("run", compiled(functools.partial(_minimize)))
+    program = program.updated(evaluate=first.setdefault("evaluate", program.evaluate))
+    result: Minimum = run(program, start, limits, strict)
     raise_if_failed(result, strict)
     return result.updated(x=unravel(result.x))
+
+
+@functools.lru_cache(maxsize=16)
+def _first_with(code: str) -> dict[str, Any]:
+    """Each call brings new functions. Those with the same code share the first one's program."""
+    return {}
 
 
 def raise_if_failed(result: Minimum, strict: bool) -> None:

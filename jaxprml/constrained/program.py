@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
@@ -92,6 +93,16 @@ class Program(Record):
             return jax.core.eval_jaxpr(jaxpr, constants, x)
 
         return cls(list(traced.consts), evaluate, g.size, g.size + h.size)
+
+    def fingerprint(self, x: Float[Array, " n"]) -> str:
+        """The code of the values and their first two derivatives, without the `constants`."""
+
+        def expand(program: Program, x: Array, weights: Array) -> Any:
+            return program.at(x), program.hessian(x, weights)
+
+        weights = np.ones(1 + self.num_constraints, x.dtype)
+        lowered = jax.jit(expand, keep_unused=True).lower(self, x, weights)
+        return f"{self.num_equalities} {lowered.as_text()}"
 
     @property
     def is_equality(self) -> Bool[Array, " m"]:

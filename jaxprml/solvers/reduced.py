@@ -53,7 +53,9 @@ class Reduced(Record):
             rows = _by_reflections(fixed)
         else:
             quick, accurate = _by_cholesky(*fixed)
-            rows = when(~accurate, _by_reflections, fixed, quick)
+            # Flat, or XLA would transpose the features for LAPACK even where QR does not run.
+            flat = map_leaves(jnp.ravel, fixed)
+            rows = when(~accurate, lambda flat: _by_reflections(_shaped(flat, fixed)), flat, quick)
         shapes = (size, size), (size, t.shape[1]), t.shape[1:]
         zeros = Sums(*(jnp.zeros(shape, t.dtype) for shape in shapes))
         return cls(*rows, shortcut(Sums.of, zeros, design, t, weights))
@@ -95,6 +97,10 @@ class Reduced(Record):
         rounding = 4 * epsilon(self.t) * jnp.sqrt(jnp.asarray(operations, self.t.dtype))
         limit = rounding * jnp.linalg.norm(self.design, axis=0, keepdims=True)
         return self.updated(design=jnp.where(jnp.abs(self.design) < limit, 0, self.design))
+
+
+def _shaped[T](flat: T, like: T) -> T:
+    return map_leaves(lambda a, b: a.reshape(b.shape), flat, like)
 
 
 def _triangle(design: Array, t: Array) -> tuple[Array, Array]:

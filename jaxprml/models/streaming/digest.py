@@ -33,7 +33,7 @@ class Digest(Record):
     elapsed: Array
     #: The most joins that a row has been through. Each rounds it.
     depth: Array
-    #: The least and the largest value of each input.
+    #: The least and the largest value of each input, where these are needed to check it.
     bounds: Float[Array, "2 D"]
     extent: Extent | None
     #: With forgetting: the last row of x, and the weight on which each feature differs from that.
@@ -54,14 +54,17 @@ class Digest(Record):
         frame = frame.updated(center=center)
         rows = Reduced.of(frame.design(features, True), t - level[None], weights)
         latest = len(x) - 1 - jnp.argmax(given[::-1] > 0)
-        seen = lax.stop_gradient(jnp.where(given[:, None] > 0, x, x[latest][None]))
-        bounds = jnp.stack([jnp.min(seen, axis=0), jnp.max(seen, axis=0)])
+        last = lax.stop_gradient(x[latest])
+        bounds = jnp.stack([last, last])
+        if basis or x.dtype == jnp.float32:  # Otherwise nothing can be wrong that the sums miss.
+            seen = lax.stop_gradient(jnp.where(given[:, None] > 0, x, last[None]))
+            bounds = jnp.stack([jnp.min(seen, axis=0), jnp.max(seen, axis=0)])
         counts = jnp.sum(weights), jnp.sum(given), jnp.ones_like(given[0])
         digest = cls(rows, frame, level, *counts, bounds, extent)
         if not forgetting:
             return digest
         differs = (features != features[latest][None]).astype(x.dtype)
-        return digest.updated(last=seen[latest], changed=lax.stop_gradient(dot(weights, differs)))
+        return digest.updated(last=last, changed=lax.stop_gradient(dot(weights, differs)))
 
     @property
     def is_finite(self) -> Bool[Array, ""]:

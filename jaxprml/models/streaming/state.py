@@ -20,7 +20,7 @@ from jaxprml.models.streaming.forgetting import Forgetting
 from jaxprml.pytree import Record, in_domain, is_traced, static
 
 # Chunks are cut and padded to these numbers of rows, so that no other size compiles.
-_BLOCK_ROWS = 64, 1024, 16384
+_BLOCK_ROWS = 64, 512, 4096, 16384
 
 
 class Stream(Record):
@@ -62,7 +62,7 @@ def blocks_of(data: Data, dtype: Any, width: int) -> Iterator[Data]:
     weights = np.broadcast_to(1.0, len(x)) if data.weights is None else on_host(data.weights)
     if not weights.all():
         x, t, weights = (part[weights != 0] for part in (x, t, weights))
-    light = [n for n in _BLOCK_ROWS if n <= 1024 or 32 * n * width <= MEMORY_BUDGET]
+    light = [n for n in _BLOCK_ROWS if n <= 512 or 32 * n * width <= MEMORY_BUDGET]
     size = next((n for n in light if len(x) <= 4 * n), light[-1])
     for start in range(0, len(x), size):
         block = [part[start : start + size] for part in (x, t, weights)]
