@@ -10,7 +10,7 @@ from bench.synthetic import regression, scaled
 from bench.workloads import least_squares
 from bench.workloads.lasso_cv import FOLDS, splits
 
-CHUNKS, CHUNKS_IN_MEMORY = 200, 20
+CHUNKS, CHUNKS_IN_MEMORY = 200, 5
 ETA = 1e-3
 L1_RATIOS = np.linspace(0.1, 1, 10)
 
