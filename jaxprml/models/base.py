@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import map_in_turn
+from jaxprml.bases import BasisLike
 from jaxprml.distributions import at_class
 from jaxprml.inputs import Data, Inputs
 from jaxprml.labels import Classes, as_classes, find_classes
@@ -171,6 +172,11 @@ class Factored(Record):
     def without_rows(self) -> Self:
         """All but the rows to be scored, which are large."""
         raise NotImplementedError
+
+
+def basis_of(model: Model) -> BasisLike:
+    """The basis of a model, or `None` if it has none."""
+    return getattr(model, "basis", None)
 
 
 def classes_of(model: Model) -> Classes | None:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxprml import bases
 from jaxprml.inputs import Inputs, Names, Table, read_rows
 from jaxprml.levels import Source, codes_of, present_in, recoding
-from jaxprml.models.base import Model, classes_of
+from jaxprml.models.base import Model, basis_of, classes_of
 from jaxprml.pairing import refuse_reordered_rows
 
 
@@ -33,7 +33,7 @@ def settled[M: Model](model: M, x: Any, t: Any, weights: Any = None) -> tuple[M,
     """`model` with the classes, the column names and the levels of these rows, and x as numbers."""
     refuse_reordered_rows({"x": x, "t": t, "weights": weights})
     model, present = model.with_classes(t), present_in(weights)
-    if bases.reads_columns(basis := _basis(model)):
+    if bases.reads_columns(basis := basis_of(model)):
         source = Source.of("x", x, bases.stages(basis)[0].input_names, present)
         basis = bases.chain_with_inputs(basis, len(source.columns), source.names, source.levels)
         model = model.updated(basis=basis)
@@ -56,7 +56,9 @@ def read_part(
     `prefix` starts the name of each argument in an error message.
     """
     refuse_reordered_rows({"x": x, "t": t, "weights": weights})
-    table = bases.read_for(_basis(model), f"{prefix}x", x, schema.input_names, present_in(weights))
+    table = bases.read_for(
+        basis_of(model), f"{prefix}x", x, schema.input_names, present_in(weights)
+    )
     names, classes = schema.target_names, classes_of(model)
     inputs = read_rows(table, t, weights, target_columns=names, classes=classes, prefix=prefix)
     shapes = {"x": (schema.num_inputs,), "t": schema.target_shape}
@@ -71,7 +73,7 @@ def read_part(
 
 def with_inputs_of[M: Model](model: M, inputs: Inputs) -> M:
     """A variant of `inputs.model`, with the names and levels that let it take the same rows."""
-    table, basis = inputs.x, _basis(model)
+    table, basis = inputs.x, basis_of(model)
     if not (bases.reads_columns(basis) or table.levels):
         return model
     source = Source.of("x", table.values, table.names, present_in(inputs.weights))
@@ -90,8 +92,8 @@ def with_inputs_of[M: Model](model: M, inputs: Inputs) -> M:
 
 def basis_as_in(model: Model, earlier: Model, schema: Schema) -> bases.BasisLike:
     """The basis of `model` with the names and levels of a settled one, so that the two compare."""
-    count, basis = schema.num_inputs, _basis(model)
-    levels = bases.chain_levels(_basis(earlier), count)
+    count, basis = schema.num_inputs, basis_of(model)
+    levels = bases.chain_levels(basis_of(earlier), count)
     with contextlib.suppress(ValueError, KeyError):  # Then they differ anyway.
         basis = bases.chain_with_inputs(basis, count, schema.input_names, levels.__getitem__)
     return basis
@@ -100,10 +102,6 @@ def basis_as_in(model: Model, earlier: Model, schema: Schema) -> bases.BasisLike
 def blank_row(model: Model, num_inputs: int) -> np.ndarray:
     """A row of x that the basis can take: zeros, and the first of any levels."""
     row = np.zeros(num_inputs)
-    for j, levels in bases.chain_levels(_basis(model), num_inputs).items():
+    for j, levels in bases.chain_levels(basis_of(model), num_inputs).items():
         row[j] = codes_of(levels)[0]
     return row
-
-
-def _basis(model: Model) -> bases.BasisLike:
-    return getattr(model, "basis", None)

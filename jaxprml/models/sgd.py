@@ -27,7 +27,7 @@ from jaxprml.models.setup import Setup
 from jaxprml.pytree import Record, is_traced, static
 from jaxprml.solvers.problem import Problem, Solution
 from jaxprml.solvers.stochastic import Walk, require_optimizer
-from jaxprml.status import FitError, Status, first_status, nan_unless
+from jaxprml.status import FitError, Status, first_status
 
 __all__ = ["Learner", "init", "run", "update"]
 
@@ -182,8 +182,7 @@ def _checked(state: Learner, inputs: Inputs) -> Learner:
 
 @compiled
 def _fit(latest: LinearFit) -> LinearFit:
-    numbers = nan_unless(latest.status == Status.MAX_STEPS.value, latest.updated(placed_model=None))
-    return numbers.updated(placed_model=latest.placed_model)
+    return latest.nan_if_failed(strict=latest.status != Status.MAX_STEPS.value)
 
 
 def _set_up(model: Linear, data: Data) -> Setup:

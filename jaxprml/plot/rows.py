@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxprml.bases import chain_levels
-from jaxprml.inputs import Names, raise_unless_finite, read_table
+from jaxprml.inputs import Names, raise_unless_finite, read_table, series_name
+from jaxprml.models.base import basis_of
 from jaxprml.models.classifier import ClassifierFit
 from jaxprml.models.fitted import Fit
 
@@ -25,14 +26,8 @@ def read_rows(argument: str, value: Any, columns: Names = None) -> Rows:
     raise_unless_finite(table)
     values = np.asarray(table.values, float).reshape(len(table.values), -1)
     numbered = tuple(f"{argument}{d}" for d in range(values.shape[1]))
-    unnamed = (name_of(value) or argument,) if len(numbered) == 1 else numbered
+    unnamed = (series_name(value) or (argument,)) if len(numbered) == 1 else numbered
     return Rows(values, table.names or columns or unnamed)
-
-
-def name_of(series: Any) -> str | None:
-    """The name of a pandas or polars series."""
-    name = getattr(series, "name", None)
-    return name if isinstance(name, str) else None
 
 
 def read_inputs(caller: str, fit: Fit | None, x: Any, count: int) -> Rows:
@@ -42,7 +37,7 @@ def read_inputs(caller: str, fit: Fit | None, x: Any, count: int) -> Rows:
             f"plot.{caller} draws over {count} input(s), but this fit has {fit.num_inputs}. "
             f"Fit {count} of the columns. plot.fit draws one input, and plot.regions two."
         )
-    if fit is not None and chain_levels(getattr(fit.placed_model, "basis", None), count):
+    if fit is not None and chain_levels(basis_of(fit.placed_model), count):
         raise ValueError(f"plot.{caller} draws over numbers, but this fit has a OneHot input.")
     rows = read_rows("x", x, None if fit is None else fit.input_names)
     if rows.values.shape[1] != count:

@@ -23,7 +23,7 @@ from jaxprml.inputs import (
     to_device,
     unwrap,
 )
-from jaxprml.models.base import Model, classes_of
+from jaxprml.models.base import Model, basis_of, classes_of
 from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import quick_then_careful, raise_if_failed, read_call
 from jaxprml.pytree import is_traced
@@ -147,7 +147,7 @@ def bias_variance(
     if classes_of(model):
         raise TypeError("bias_variance splits a squared error, so it needs a regression model.")
     data, dtype = inputs.data, inputs.data.x.dtype
-    x_test = read_for(getattr(model, "basis", None), "x_test", x_test, None)
+    x_test = read_for(basis_of(model), "x_test", x_test, None)
     x_test = read_new_rows(x_test, None, data.x.shape[1], dtype)
     truth, noise = read_table("truth", truth), to_device(read_table("noise", noise).values, dtype)
     if truth.values.shape != (expected := (len(x_test), *data.t.shape[1:])):

@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from jaxprml.bases import reads_columns
+from jaxprml.models.base import basis_of
 
 
 def read_rows(estimator: Any, x: Any, *, reset: bool) -> Any:
     """X as a frame or a matrix. Its width and names are recorded if `reset`, else compared."""
     if _is_frame(x):
         rows = _widened(x) if reset else x  # A fit reads later rows in its own dtype.
-    elif reads_columns(getattr(estimator.model, "basis", None)) and _holds_text(x):
+    elif reads_columns(basis_of(estimator.model)) and _holds_text(x):
         rows = check_array(np.asarray(x, object), dtype=None, ensure_all_finite=False)
     else:
         rows = _floats(estimator, "X", x, ensure_2d=True)

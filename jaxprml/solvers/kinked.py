@@ -83,10 +83,11 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
         return Step(direction, size, noise, solved, status, None)
 
     if problem.likelihood.quadratic:
-        model = LeastSquares.around(problem, problem.zeros())
-        columns, rows = model.columns.shape
-        if columns <= _NARROW and rows >= 16 * columns and rows * columns >= _TALL:
+        rows, width = len(problem.t), problem.design.shape[1] - free
+        if width <= _NARROW and rows >= 16 * width and rows * width >= _TALL:
             model = LeastSquares.reduced(problem)
+        else:
+            model = LeastSquares.around(problem, problem.zeros())
         return least_squares_solution(problem, model, minimise_model(model, init, limits))
     start = Solution.start(problem.zeros() if init is None else init)
     return descend(problem, start, limits, propose)[0]

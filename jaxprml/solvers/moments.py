@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxprml.arrays import epsilon
 from jaxprml.solvers.problem import Problem
+from jaxprml.solvers.reduced import Sums
 
 #: A partition of the rows: the rows of each part, and their weights.
 type Parts = tuple[Int[Array, "k n"], Float[Array, "k n"]]
@@ -43,7 +44,7 @@ class Moments(NamedTuple):
 
     def misfit(self, v: Float[Array, " P"]) -> Array:
         """Twice the loss at origin + v, above the least."""
-        return jnp.maximum(self.total - v @ (2 * self.cross - self.gram @ v), 0)
+        return jnp.maximum(Sums(self.gram, self.cross, self.total).squares(v), 0)
 
     def resolves(self, v: Float[Array, " P"], misfit: Array, tol: Array | float) -> Array:
         """Whether `misfit` at origin + v has kept a relative accuracy of `tol`."""

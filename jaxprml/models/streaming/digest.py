@@ -68,7 +68,7 @@ class Digest(Record):
 
     @property
     def is_finite(self) -> Bool[Array, ""]:
-        """False if any row held NaN or infinity, or a weight was negative."""
+        """False if any row held NaN or infinity."""
         parts = self.rows.design, self.rows.t, self.bounds, self.count
         return jnp.stack([jnp.isfinite(part).all() for part in parts]).all()
 
