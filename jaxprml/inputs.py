@@ -113,17 +113,24 @@ def read_table(argument: str, value: Any, columns: Names = None) -> Table:
     return numeric(Table(argument, found))
 
 
-def series_name(value: Any) -> Names:
-    """The name of a series as that of its only column, if it has one."""
+def series_name(argument: str, value: Any, columns: Names = None) -> Names:
+    """The name of a series as that of its only column. It must be the one of `columns`, if any."""
     name = getattr(value, "name", None)
-    return (name,) if isinstance(name, str) and name else None
+    if not (isinstance(name, str) and name):
+        return None
+    if columns and len(columns) == 1 and columns != (name,):
+        raise ValueError(
+            f"{argument} is a series named {name!r}, but the fit was given {columns[0]!r}. If it "
+            f"is the same quantity, rename it or pass {argument}.to_numpy()."
+        )
+    return (name,)
 
 
 def unwrap(argument: str, value: Any) -> Any:
     """`value` as a narwhals frame or series, or else as an array of any dtype."""
     if isinstance(value, jax.Array) or np.ma.isMaskedArray(value):
         return value
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | float | int):
         return np.asarray(value)
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise TypeError(f"{argument} is a sparse matrix. Pass a dense array, e.g. by .toarray().")
@@ -159,10 +166,12 @@ def frame_columns(argument: str, frame: nw.DataFrame[Any], columns: Names) -> di
 def series_values(label: str, series: nw.Series[Any]) -> Any:
     """A series of numbers as an array, with NaN for what is missing."""
     dtype = series.dtype
-    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object)):
+    # Sparse columns, and those of nothing but nulls, are unknown to narwhals.
+    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
         raise TypeError(f"{label} holds {dtype} values, not numbers. {ENCODE}")
-    if dtype != nw.Object and not dtype.is_float():
-        series = series.cast(nw.Float64) if series.null_count() else series
+    if dtype.is_integer() or dtype in (nw.Boolean, nw.Decimal):
+        too_wide = dtype in (nw.Int128, nw.UInt128)  # For NumPy.
+        series = series.cast(nw.Float64) if too_wide or series.null_count() else series
     return numeric(Table(label, series.to_numpy())).values
 
 

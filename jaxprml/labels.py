@@ -163,7 +163,8 @@ def read_labels(argument: str, t: Any) -> tuple[Any, bool]:
         return read_labels(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
     labels: Any
     if isinstance(wrapped, nw.Series):
-        labels = wrapped.to_numpy()
+        too_wide = wrapped.dtype in (nw.Int128, nw.UInt128)  # For polars to give to NumPy.
+        labels = np.array(wrapped.to_list()) if too_wide else wrapped.to_numpy()
         if wrapped.null_count() and labels.dtype.kind not in "mM":
             labels = np.array(wrapped.to_list(), object)  # Or integers would turn into floats.
     elif is_traced(t):

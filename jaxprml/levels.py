@@ -106,7 +106,8 @@ class Source(NamedTuple):
             found = inputs.as_matrix(Table(argument, found)).values
             host = readable(found)
             columns = [None] * found.shape[1] if host is None else list(host.T)
-        names = names or inputs.series_name(value)
+        own = inputs.series_name(argument, value, names)
+        names = names or own
         inputs.require_width(argument, len(columns), len(names or ()))
         array = found if isinstance(found, jax.Array) else None
         return cls(argument, columns, names, present, array)

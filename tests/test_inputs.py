@@ -107,3 +107,40 @@ def test_a_call_does_not_see_later_changes_to_its_arrays():
 def test_traced_integers_become_floats():
     coef = jax.jit(lambda x, t: jp.fit(jp.Linear(), x, t).coef)(WHOLE.astype(np.int32), T > 2)
     assert_close(coef, ridge(WHOLE, 1.0 * (T > 2))[0])
+
+
+@both_libraries
+@pytest.mark.parametrize("basis", [None, jp.bases.OneHot()])
+def test_a_series_of_another_name_is_refused(library, basis):
+    frame = library.DataFrame({"rooms": np.arange(N) % 2, "floors": np.arange(N) // 2 % 2})
+    fit = jp.fit(jp.Linear(basis), frame["rooms"], T)
+    with pytest.raises(ValueError, match="named 'floors', but the fit was given 'rooms'"):
+        fit.predict(frame["floors"])
+    assert_close(fit.predict(library.Series(frame["rooms"].to_numpy())), fit.predict(frame))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda v: pd.Series(pd.arrays.SparseArray(v)),
+        lambda v: pd.Series(pd.arrays.SparseArray(v.astype(float), fill_value=0.0)),
+        lambda v: pl.Series(v).cast(pl.Int128),
+    ],
+)
+def test_rare_types_of_column_are_numbers_and_labels(form):
+    values = np.arange(N) % 2
+    column = form(values)
+    frame = column.to_frame(name="a")
+    for model in jp.Linear(), jp.Linear(jp.bases.OneHot()):
+        assert_close(jp.fit(model, frame, T).coef, jp.fit(model, values, T).coef)
+    assert list(jp.fit(jp.GaussianClassifier(), T, column).classes) == [0, 1]
+
+
+def test_a_column_of_nothing_but_nulls_is_missing():
+    with pytest.raises(ValueError, match="x column 'b' holds nan in row 0"):
+        jp.fit(jp.Linear(), pl.DataFrame({"a": X[:, 0], "b": [None] * N}), T)
+
+
+def test_a_column_of_periods_is_not_numbers():
+    with pytest.raises(TypeError, match="x column 'a' holds Period"):
+        jp.fit(jp.Linear(), pd.DataFrame({"a": pd.period_range("2020", periods=N, freq="M")}), T)

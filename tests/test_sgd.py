@@ -182,3 +182,9 @@ def test_float32():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_saving_a_state_says_to_save_its_fit(tmp_path):
+    state = sgd.init(jp.Linear(), X, T, PLAIN)
+    with pytest.raises(TypeError, match=r"Save its \.fit"):
+        jp.save(tmp_path / "state", state)

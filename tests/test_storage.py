@@ -334,6 +334,9 @@ def test_missing_places_are_named(path):
         jp.save(path / "fit", RIDGE)
     with pytest.raises(FileExistsError, match="not a regular file"):
         jp.save(path.parent, RIDGE)
+    with pytest.raises(IsADirectoryError, match="a folder"):
+        jp.save(f"{path}/", RIDGE)
+    assert not path.exists()
 
 
 # Writing

@@ -146,7 +146,7 @@ def read_for(basis: BasisLike, argument: str, x: Any, columns: Names, present: A
     Levels are checked in the rows that are `present`, as in `Source`.
     """
     if isinstance(x, Table) or not (basis and (first := stages(basis)[0]).reads_columns):
-        table, name = read_table(argument, x, columns), series_name(x)
+        table, name = read_table(argument, x, columns), series_name(argument, x, columns)
         return as_matrix(table)._replace(names=name) if name else table
     source = Source.of(argument, x, columns or first.input_names, present)
     return source.coded(first.uses(len(source.columns)))

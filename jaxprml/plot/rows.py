@@ -26,7 +26,7 @@ def read_rows(argument: str, value: Any, columns: Names = None) -> Rows:
     raise_unless_finite(table)
     values = np.asarray(table.values, float).reshape(len(table.values), -1)
     numbered = tuple(f"{argument}{d}" for d in range(values.shape[1]))
-    unnamed = (series_name(value) or (argument,)) if len(numbered) == 1 else numbered
+    unnamed = (series_name(argument, value) or (argument,)) if len(numbered) == 1 else numbered
     return Rows(values, table.names or columns or unnamed)
 
 

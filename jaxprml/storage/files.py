@@ -41,6 +41,8 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     ...     print(jp.load(f"{folder}/line.npz").predict([3]).round(6))
     [7.]
     """
+    if os.path.basename(path) in ("", ".", ".."):  # noqa: PTH119, since Path drops a last slash.
+        raise IsADirectoryError(f"Cannot save to {str(path)!r}, a folder. Add the file's name.")
     target, writer = Path(path).resolve(), Writer()
     tree = writer.node(obj)
     manifest = {"format": FORMAT, "x64": writer.needs_x64, "custom": writer.uses, "object": tree}

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxprml.models.sgd import Learner
 from jaxprml.models.svm_fit import SVMFit
 from jaxprml.pytree import Module, is_traced
 from jaxprml.storage.classes import NAMES, field_names
@@ -55,6 +56,11 @@ class Writer:
             items = [[below(key), below(item, key)] for key, item in value.items()]
             custom = {} if cls is dict else {"custom": self._refer(cls, path)}
             return {"type": "dict", **custom, "items": items}
+        if isinstance(value, Learner):
+            raise TypeError(
+                f"Cannot save {_place(path)}, which is a state of jp.sgd and so holds an "
+                "optimiser's code. Save its .fit, which has the weights and predicts."
+            )
         names = field_names(cls)
         if _is_function(value):
             if not in_record:
