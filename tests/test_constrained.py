@@ -137,9 +137,12 @@ def test_an_inequality_is_active_or_has_no_multiplier(bound, multiplier):
 
 @each_dtype
 @pytest.mark.parametrize("name", SOLVABLE)
-def test_known_minima_in_any_units(name, dtype):
+@pytest.mark.parametrize("bend", [0, 1])
+def test_known_minima_in_any_units(bend, name, dtype):
     function, x0, value, x = SOLVABLE[name]
     forms, rng, atol = quadratics(function), np.random.default_rng(0), 100 * np.finfo(dtype).eps
+    # Unless c² is added, no minimum is isolated, and the careful method gives every answer.
+    forms[0, 3, 3] = bend
     for decades in [0] + [np.finfo(dtype).precision // 2] * 4:
         rows, unit = (10 ** rng.uniform(-decades, decades, n) for n in (len(forms), SIZE))
         columns = np.append(1, 1 / unit)
@@ -200,6 +203,7 @@ def test_agrees_with_scipy(seed):
     assert_close(best.x, peer.x, 1e-6)
     assert_close(best.value, peer.fun, 1e-8)
     assert best.kkt_residual < 1e-14
+    assert best.steps <= 10
 
 
 @jax.jit
@@ -260,6 +264,7 @@ def test_the_svm_dual_closes_its_gap():
         w = (best.x * t) @ x
         hinge = np.maximum(0, 1 - t * (x @ w + best.equality_multipliers))
         assert_close(-best.value, w @ w / 2 + c * hinge.sum(), 1e-10)
+    assert fit(1.0).steps <= 3
     # The classes overlap, so there is no hard margin.
     assert (fit(np.inf).status, fit(np.inf).infeasible) == (Status.NO_OPTIMUM, False)
 
@@ -365,20 +370,50 @@ def test_cancelling_curvature_does_not_excuse_a_wrong_minimum():
                 assert_allclose(best.value, C * least, rtol=1e-2, err_msg=str((seed, C, start)))
 
 
-def test_calls_that_share_a_program_keep_their_own_values():
-    def nearest(point, scale):
+def test_an_inflection_or_a_level_infinity_is_no_minimum():
+    # In float32, Newton's method reaches either within a few steps.
+    def f(x, cubic):
+        return cubic * (x - 1) ** 3 + (1 - cubic) * jax.nn.softplus(-x)
+
+    status = jax.jit(lambda x0, cubic: minimize(lambda x: f(x, cubic), x0).status)
+    for x0, cubic in (1.001, 1), (3, 1), (0, 0):
+        assert status(np.float32(x0), np.float32(cubic)) == Status.NO_OPTIMUM
+
+
+def assert_nearest_on_the_line(f, point, scale=1.0):
+    best = minimize(f, np.zeros(2), equalities=lambda x: x.sum() - 1)
+    excess = (sum(point) - 1) / 2
+    assert_allclose(best.x, point - excess, atol=1e-14)
+    assert_allclose(best.value, 2 * scale * excess**2)
+
+
+def test_new_arrays_and_numbers_are_seen_without_compiling(caplog):
+    point, scale = np.array([1.0, 2.0]), 1.0
+
+    def f(x):
+        return scale * jnp.sum((x - point) ** 2)
+
+    assert_nearest_on_the_line(f, point)
+    with jax.log_compiles():
+        point[:] = 3, 0
+        assert_nearest_on_the_line(f, point)
+        point, scale = np.array([-1.0, 5.0]), 2.5
+        assert_nearest_on_the_line(f, point, scale)
+    assert "XLA compilation" not in caplog.text
+
+
+def test_values_inside_nested_functions_and_rules_are_never_stale(caplog):
+    def check(point, pull):
         inner = jax.jit(lambda x: x - point)
+        square = jax.custom_jvp(lambda d: d @ d)
+        # The rule alone may pull elsewhere.
+        square.defjvp(lambda d, dots: (square(*d), 2 * (d[0] - pull) @ dots[0]))
+        best = minimize(lambda x: square(inner(x)), point + pull, max_steps=0, strict=False)
+        return best.ok
 
-        def f(x):
-            return scale * jnp.sum((x - point) ** 2)
-
-        return [
-            jp.constrained.minimize(g, np.zeros(2), equalities=lambda x: x.sum() - 1)
-            for g in (f, lambda x: scale * jnp.sum(inner(x) ** 2))
-        ]
-
-    for point, scale in ([1.0, 2.0], 1.0), ([3.0, 0.0], 1.0), ([3.0, 0.0], 2.0):
-        excess = (sum(point) - 1) / 2
-        for best in nearest(np.array(point), scale):
-            np.testing.assert_allclose(best.x, np.array(point) - excess, atol=1e-9)
-            np.testing.assert_allclose(best.value, 2 * scale * excess**2)
+    assert check(np.array([1.0, 2.0]), 0.0)
+    with jax.log_compiles():
+        assert check(np.array([1.0, 2.0]), 0.0)
+    assert "XLA compilation" not in caplog.text
+    assert check(np.array([3.0, 0.0]), 0.0)
+    assert check(np.array([3.0, 0.0]), 0.5)

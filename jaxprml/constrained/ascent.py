@@ -10,8 +10,9 @@ from jaxprml.arrays import epsilon, select
 from jaxprml.constrained import kkt
 from jaxprml.constrained.augmented import Augmented, descend
 from jaxprml.constrained.kkt import Candidate
+from jaxprml.constrained.outcome import Outcome, is_swamped, is_unbalanced
 from jaxprml.constrained.program import Point, Program
-from jaxprml.constrained.units import Units, lengths
+from jaxprml.constrained.units import Units
 from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.status import Status, first_status
 
@@ -21,20 +22,6 @@ _FIRST_RHO = 10.0
 _MAX_SETBACKS = 20
 # An objective that outruns a penalty this strong, near the feasible set, is unbounded.
 _CONVINCING_RHO = 1e3
-# The share of the forces that may stay unbalanced where rounding allows no better.
-_BEARABLE = 3e-3
-
-
-class Outcome(NamedTuple):
-    """Where the method ended."""
-
-    candidate: Candidate
-    units: Units
-    status: Array
-    steps: Array
-    residual: Array
-    active: Bool[Array, " m"]
-    infeasible: Array
 
 
 class _State(NamedTuple):
@@ -52,21 +39,22 @@ class _State(NamedTuple):
     done: Array
 
 
-def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
-    """A local minimum. After a failure, one more round asks whether any point is feasible."""
+def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
+    """A local minimum, from a `start` that is still running.
+
+    After a failure, one more round asks whether any point is feasible.
+    """
+    origin, first_units = start.candidate.point, start.units
+    x0, first_lengths = origin.x, first_units.x
     eps, tol, max_steps = epsilon(x0), limits.tolerance(x0), limits.steps(_MAX_STEPS)
-    origin, bends = program.at(x0), program.bends(x0)
-    first_lengths = lengths(program, origin, bends)
-    one = jnp.ones((), x0.dtype)
-    first_units = Units.at(origin, bends, first_lengths, one)
 
     def examine(
         found: Candidate, units: Units, residual: Array, reach: Array, lenience: Array
     ) -> tuple[Array, Array, Bool[Array, " m"]]:
         """Of a point within `tol`: whether it is sure, or swamped by rounding, and what binds."""
         floor = eps ** (1 - lenience)
-        unbalanced = _is_unbalanced(found, origin, first_units, tol)
-        swamped = _is_swamped(program, found, origin, first_units, residual)
+        unbalanced = is_unbalanced(found, origin, first_units, tol)
+        swamped = is_swamped(program, found, origin, first_units, residual)
         swamped |= unbalanced & (lenience >= 1)
         # Units can be far too large, so a pass that relies on them must last several rounds.
         bar = jnp.minimum(8 * eps, tol) ** (1 - lenience) * tol**lenience
@@ -140,60 +128,19 @@ def solve(program: Program, x0: Float[Array, " n"], limits: Limits) -> Outcome:
             done=converged | ~seeking,
         )
 
-    valid = jnp.isfinite(jnp.concatenate([x0, origin.values, (origin.slopes + bends).ravel()]))
-    status = first_status((~valid.all(), Status.INVALID_INPUT), otherwise=RUNNING)
-    blank = kkt.blank(program, x0)._replace(point=origin)
-    no = jnp.asarray(False)
-    start = _State(
+    one = jnp.ones((), x0.dtype)
+    first = _State(
         origin,
-        blank.multipliers,
+        start.candidate.multipliers,
         first_units,
         setbacks=0 * one,
         radius=one,
         shortfall=jnp.inf * one,
         lenience=0 * one,
-        outcome=Outcome(blank, first_units, status, jnp.int32(0), one, program.is_equality, no),
-        done=status != RUNNING,
+        outcome=start,
+        done=start.status != RUNNING,
     )
-    return lax.while_loop(lambda state: ~state.done, round_, start).outcome
-
-
-def _is_swamped(
-    program: Program, found: Candidate, origin: Point, units: Units, residual: Array
-) -> Array:
-    """Whether x has gone so far that the errors in the KKT equations rival their terms at x0."""
-    x, slopes = found.point.x, found.point.slopes
-    error = 10 * jnp.maximum(residual, 4 * epsilon(x)) * jnp.minimum(abs(x), abs(x - origin.x))
-    pulls = jnp.abs(found.multipliers) @ jnp.abs(slopes[1:])
-    forces = units.objective + jnp.max(pulls * units.x)
-    blurred = jnp.abs(slopes[1:]) @ error > units.constraints + jnp.abs(origin.values[1:])
-    blurred &= program.binding(found.multipliers)
-    return jnp.any(blurred) | jnp.any(units.x * (jnp.abs(found.hessian) @ error) > forces)
-
-
-def _is_unbalanced(found: Candidate, origin: Point, units: Units, tol: Any) -> Array:
-    """Whether the Lagrangian's gradient is small only beside terms of Hx that cancel."""
-    x, slopes, share = found.point.x, found.point.slopes, jnp.maximum(tol, _BEARABLE)
-    error = units.x * jnp.abs(slopes[0] + found.multipliers @ slopes[1:])
-    pulls = units.x * (jnp.abs(found.multipliers) @ jnp.abs(slopes[1:]))
-    gross = units.x * (jnp.abs(found.hessian) @ jnp.abs(x))
-    net = units.x * jnp.abs(found.hessian @ x) + pulls
-    first = units.x * jnp.abs(origin.slopes[0]) + pulls
-    # A variable that feels no force is judged by a little of what the others typically feel.
-    net, first = net + 0.1 * _typical(net), first + 0.1 * _typical(first, units.objective)
-    travelled = units.x * (jnp.abs(found.hessian) @ jnp.abs(x - origin.x))
-    by_start = jnp.minimum(error, tol * travelled) > share * first
-    # The forces at a far x0 would excuse anything, so those at x count too, up to rounding.
-    by_end = error > share * net + epsilon(x) * gross
-    # Where constraints pull, rounding that rivals their force leaves the answer open.
-    by_end |= pulls.any() & (epsilon(x) * gross > 10 * share * net)
-    return jnp.any((tol * gross > share * net) & (by_start | by_end))
-
-
-def _typical(forces: Array, fallback: Any = 0) -> Array:
-    """The median of the forces that are more than rounding. One long unit would rule a mean."""
-    felt = forces > epsilon(forces) ** 0.75 * jnp.max(forces)
-    return jnp.where(felt.any(), jnp.nanmedian(jnp.where(felt, forces, jnp.nan)), fallback)
+    return lax.while_loop(lambda state: ~state.done, round_, first).outcome
 
 
 def _is_near(program: Program, point: Point, units: Units, rho: Array) -> Array:

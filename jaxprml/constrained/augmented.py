@@ -53,7 +53,10 @@ class Augmented(NamedTuple):
 
     def value(self, x: Array) -> Array:
         """The function to minimise."""
-        values = self.program.values(x)
+        return self.combine(self.program.values(x))
+
+    def combine(self, values: Float[Array, " 1+m"]) -> Array:
+        """The same, given the program's values."""
         c = self.shifts(values)
         objective = self.weight * values[0] / self.units.objective
         return objective + c @ (self.multipliers + self.rho / 2 * c)

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxprml.arrays import precise
 from jaxprml.constrained.minimum import minimize, raise_if_failed
-from jaxprml.constrained.program import Constraints, Function, join, read_point
+from jaxprml.constrained.program import Constraints, Function, flat, join, read_point
 from jaxprml.pytree import is_traced
 from jaxprml.status import Status, nan_unless
 
@@ -28,9 +28,9 @@ def lagrangian(
 
     @precise
     def value(x: Any, equality_multipliers: Any = (), inequality_multipliers: Any = ()) -> Array:
-        objective, g, h = functions(read_point("x", x))
+        objective, g, h = map(flat, functions(read_point("x", x)))
         return (
-            objective
+            objective[0]
             + _weighted("equality_multipliers", equality_multipliers, g)
             + _weighted("inequality_multipliers", inequality_multipliers, h)
         )

@@ -1,20 +1,24 @@
 """`minimize`: its checks, its result, and the derivatives of that result."""
 
 import functools
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxprml.arrays import compiled, partial_jvp, precise, under_jit
-from jaxprml.constrained import ascent
-from jaxprml.constrained.program import Constraints, Function, Program, join, read_point
+from jaxprml.constrained import ascent, sequential
+from jaxprml.constrained.closures import Code, split
+from jaxprml.constrained.outcome import Outcome
+from jaxprml.constrained.program import Constraints, Function, Program, flat, join, read_point
 from jaxprml.pytree import Record, is_traced
 from jaxprml.solvers.implicit import Inverse, stationary
-from jaxprml.solvers.problem import Limits, read_limits
+from jaxprml.solvers.problem import RUNNING, Limits, read_limits
 from jaxprml.status import FitError, Status, nan_unless
 
 _INFEASIBLE = (
@@ -83,7 +87,7 @@ def minimize(
         equalities: g, a function of x or a list of them. Their results are flattened and joined.
         inequalities: h, likewise.
         tol: the largest `kkt_residual` to accept. The default is eps^0.75.
-        max_steps: a cap on Newton steps, 2,000 by default.
+        max_steps: a cap on each method's Newton steps, 2,000 by default.
         strict: if true, a failure raises `jp.FitError`, or under `jit` and `vmap` has NaN values
             and derivatives. If false, it returns its last iterate and its `status`.
 
@@ -92,26 +96,55 @@ def minimize(
     [0.5 0.5] [1.]
     """
     functions = join(f, equalities, inequalities)
-    start, unravel = ravel_pytree(read_point("x0", x0))
-    if not start.size:
+    x0 = read_point("x0", x0)
+    if not any(leaf.size for leaf in jax.tree.leaves(x0)):
         raise ValueError("x0 is empty, so there is nothing to minimise over.")
-    program = Program.of(lambda x: functions(unravel(x)), start)
+    code, constants = split(functions, x0)
     limits = read_limits(tol, max_steps)
-    shared = not (is_traced((program, start, limits)) or under_jit())
-    # What a callback does is not part of the code.
-    shared = shared and "callback" not in (code := program.fingerprint(start))
-    first = _first_with(code) if shared else {}
-    run = first.setdefault("run", compiled(functools.partial(_minimize)))
-    program = program.updated(evaluate=first.setdefault("evaluate", program.evaluate))
-    result: Minimum = run(program, start, limits, strict)
+    plain = not (is_traced((constants, x0, limits, strict)) or under_jit())
+    run = functools.partial(_solver(code, constants, x0, plain), constants, x0, limits, strict)
+    # Where the status can be read, the careful method is compiled only if it is needed.
+    result: Minimum = run(
+        methods=(sequential.solve,) if plain else (sequential.solve, ascent.solve)
+    )
+    if plain and int(result.status) == RUNNING:
+        result = run(methods=(ascent.solve,))
     raise_if_failed(result, strict)
-    return result.updated(x=unravel(result.x))
+    return result
 
 
-@functools.lru_cache(maxsize=16)
-def _first_with(code: str) -> dict[str, Any]:
-    """Each call brings new functions. Those with the same code share the first one's program."""
-    return {}
+def _solver(code: Code, constants: list[Any], x0: Any, plain: bool) -> Any:
+    """The jitted solver. Each call brings new functions, and those with the same code share one."""
+    known = _shared((code.outline(), plain))
+    if not known:
+        known.append(compiled(functools.partial(_minimize, code)))
+        # Nested functions that are defined anew differ in outline, but may still lower alike.
+        # What a callback does is not part of that text, nor are higher rules of differentiation.
+        if plain and code.is_nested() and "callback" not in (text := _lowered(code, constants, x0)):
+            twins = _shared(text)
+            known[:] = twins[:] = twins or known
+    return known[0]
+
+
+@functools.lru_cache(maxsize=32)
+def _shared(key: Hashable) -> list[Any]:
+    """A place for the solver of `key`."""
+    return []
+
+
+def _lowered(code: Code, constants: list[Any], x0: Any) -> str:
+    """The text of the values and their first two derivatives, without the `constants`."""
+    program = Program.of(code, constants, x0)
+
+    def expand(program: Program, x: Array, weights: Array) -> Any:
+        return program.at(x), program.hessian(x, weights)
+
+    x = flat(x0)
+    weights = np.ones(1 + program.num_constraints, x.dtype)
+    text = jax.jit(expand, keep_unused=True).lower(program, x, weights).as_text()
+    return (
+        f"{program.num_equalities} {program.num_inequalities} {jax.tree.map(np.shape, x0)} {text}"
+    )
 
 
 def raise_if_failed(result: Minimum, strict: bool) -> None:
@@ -129,19 +162,28 @@ def raise_if_failed(result: Minimum, strict: bool) -> None:
         raise FitError(code, "The minimisation", dtype, advice)
 
 
-def _minimize(program: Program, x0: Array, limits: Limits, strict: Any) -> Minimum:
-    outcome = ascent.solve(*lax.stop_gradient((program, x0, limits)))
-    candidate, n, split = outcome.candidate, len(x0), program.num_equalities
+def _minimize(
+    code: Code, constants: list[Any], x0: Any, limits: Limits, strict: Any, *, methods: Any
+) -> Minimum:
+    """Each of the `methods` in turn, until one has ended."""
+    program, (x0, unravel) = Program.of(code, constants, x0), ravel_pytree(x0)
+    fixed, x0, limits = lax.stop_gradient((program, x0, limits))
+    outcome = Outcome.start(fixed, x0)
+    for method in methods:
+        outcome = method(fixed, outcome, limits)
+    candidate, n = outcome.candidate, len(x0)
+    equalities = slice(program.num_equalities)
+    inequalities = slice(equalities.stop, equalities.stop + program.num_inequalities)
     # Ones and zeros to multiply by. A boolean mask would stop a failure's NaN on its way back.
     held = jnp.maximum(program.is_equality.astype(x0.dtype), jnp.sign(candidate.multipliers))
     u = jnp.append(candidate.point.x, candidate.multipliers)
     u = stationary(_lagrangian, _invert, u, (program, held), (candidate, held, outcome.units))
     result = Minimum(
-        x=u[:n],
+        x=unravel(u[:n]),
         value=_envelope(candidate.point.values[0], u, (program, held)),
-        equality_multipliers=u[n : n + split],
-        inequality_multipliers=u[n + split :],
-        active=outcome.active[split:],
+        equality_multipliers=u[n:][equalities],
+        inequality_multipliers=u[n:][inequalities],
+        active=outcome.active[inequalities],
         kkt_residual=outcome.residual,
         status=outcome.status,
         steps=outcome.steps,

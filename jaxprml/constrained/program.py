@@ -9,7 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import precise
+from jaxprml.constrained.closures import Code
 from jaxprml.inputs import read_table
 from jaxprml.pytree import Record, static
 
@@ -28,22 +28,27 @@ def read_point(argument: str, x: Any) -> Any:
 
 def join(
     f: Function, equalities: Constraints, inequalities: Constraints
-) -> Callable[[Any], tuple[Array, Array, Array]]:
-    """x -> (f, g, h), checked, with each kind of constraint flattened into a vector."""
+) -> Callable[[Any], tuple[list[Any], list[Any], list[Any]]]:
+    """x -> (f, g, h), checked, each as a list of arrays."""
     if not callable(f):
         raise TypeError(f"f must be a function of x, not {f!r}.")
-    g, h = _flattened("equalities", equalities), _flattened("inequalities", inequalities)
+    g, h = _listed("equalities", equalities), _listed("inequalities", inequalities)
 
-    def evaluate(x: Any) -> tuple[Array, Array, Array]:
+    def evaluate(x: Any) -> tuple[list[Any], list[Any], list[Any]]:
         value = _numbers("f", f(x))
-        if value.size != 1:
-            raise ValueError(f"f must return one number, but it returns {value.size}. Sum them.")
-        return value[0], g(x), h(x)
+        if (size := sum(map(np.size, value))) != 1:
+            raise ValueError(f"f must return one number, but it returns {size}. Sum them.")
+        return value, g(x), h(x)
 
     return evaluate
 
 
-def _flattened(argument: str, constraints: Constraints) -> Callable[[Any], Array]:
+def flat(arrays: Any) -> Array:
+    """All the numbers, as one vector."""
+    return jnp.asarray(ravel_pytree(arrays)[0])
+
+
+def _listed(argument: str, constraints: Constraints) -> Callable[[Any], list[Any]]:
     functions: Any = [constraints] if callable(constraints) else constraints
     functions = () if functions is None else functions
     if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
@@ -53,14 +58,14 @@ def _flattened(argument: str, constraints: Constraints) -> Callable[[Any], Array
     return lambda x: _numbers(argument, [function(x) for function in functions])
 
 
-def _numbers(argument: str, result: Any) -> Array:
+def _numbers(argument: str, result: Any) -> list[Any]:
     leaves = jax.tree.leaves(result, is_leaf=lambda part: part is None)
     if any(leaf is None or jnp.result_type(leaf).kind in "bc" for leaf in leaves):
         raise TypeError(
             f"{argument} must return real numbers, not None, complex numbers or a comparison. "
             "Write a constraint a <= b, or a == b, as a - b."
         )
-    return jnp.asarray(ravel_pytree(leaves)[0])
+    return leaves
 
 
 class Point(NamedTuple):
@@ -74,35 +79,29 @@ class Point(NamedTuple):
 class Program(Record):
     """Minimise values(x)[0], with the next `num_equalities` values 0 and the rest at most 0.
 
-    Its leaves are the arrays that the functions close over, which is how derivatives reach them.
+    Its leaves are the values that the functions close over, which is how derivatives reach them.
     """
 
     constants: list[Any]
-    evaluate: Callable[[list[Any], Array], tuple[Array, Array, Array]] = static()
+    evaluate: Callable[[list[Any], Array], list[Array]] = static()
     num_equalities: int = static()
-    num_constraints: int = static()
+    num_inequalities: int = static()
 
     @classmethod
-    def of(cls, function: Callable[[Array], tuple[Array, Array, Array]], x: Array) -> "Program":
-        """Trace `function`, which gives (f, g, h)."""
-        # `jax.closure_convert` would leave traced integers behind, and would cache stale values.
-        traced, (_, g, h) = jax.make_jaxpr(precise(function), return_shape=True)(x)
-        jaxpr = traced.jaxpr
+    def of(cls, code: Code, constants: list[Any], x0: Any) -> "Program":
+        """The program of `code`, which gives (f, g, h), in the flattened entries of `x0`."""
+        _, unravel = ravel_pytree(x0)
+        _, g, h = (sum(array.size for array in part) for part in code.result)
 
-        def evaluate(constants: list[Any], x: Array) -> Any:
-            return jax.core.eval_jaxpr(jaxpr, constants, x)
+        def evaluate(constants: list[Any], x: Array) -> list[Array]:
+            return [flat(part).astype(x.dtype) for part in code(constants, unravel(x))]
 
-        return cls(list(traced.consts), evaluate, g.size, g.size + h.size)
+        return cls(constants, evaluate, g, h)
 
-    def fingerprint(self, x: Float[Array, " n"]) -> str:
-        """The code of the values and their first two derivatives, without the `constants`."""
-
-        def expand(program: Program, x: Array, weights: Array) -> Any:
-            return program.at(x), program.hessian(x, weights)
-
-        weights = np.ones(1 + self.num_constraints, x.dtype)
-        lowered = jax.jit(expand, keep_unused=True).lower(self, x, weights)
-        return f"{self.num_equalities} {lowered.as_text()}"
+    @property
+    def num_constraints(self) -> int:
+        """At least 1, since jaxlib 0.12.2 fails to compile the solver's loops on empty arrays."""
+        return max(self.num_equalities + self.num_inequalities, 1)
 
     @property
     def is_equality(self) -> Bool[Array, " m"]:
@@ -111,8 +110,9 @@ class Program(Record):
 
     def values(self, x: Float[Array, " n"]) -> Float[Array, " 1+m"]:
         """f, g and h. An infinite bound becomes a constant that always holds."""
-        f, g, h = (part.astype(x.dtype) for part in self.evaluate(self.constants, x))
-        return jnp.concatenate([f[None], g, jnp.where(h == -jnp.inf, -1, h)])
+        f, g, h = self.evaluate(self.constants, x)
+        idle = jnp.full(self.num_constraints - g.size - h.size, -1, x.dtype)
+        return jnp.concatenate([f, g, jnp.where(h == -jnp.inf, -1, h), idle])
 
     def at(self, x: Float[Array, " n"]) -> Point:
         """The values and their Jacobian."""
