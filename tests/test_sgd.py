@@ -113,6 +113,8 @@ def test_a_divergence_lasts_until_its_own_rows_recover():
     state, statuses = jax.lax.scan(step, state, (x[:, None], t[:, None]))
     assert statuses.tolist() == [jp.Status.DIVERGED, jp.Status.DIVERGED, jp.Status.MAX_STEPS]
     assert_close(state.fit.coef, [0.001, 0.01])
+    state = sgd.run(jp.Linear(intercept=False), x[:1], t[:1], PLAIN, batch_size=1, epochs=1)
+    assert sgd.update(state, x[1:2], t[1:2]).status == jp.Status.DIVERGED
 
 
 def test_a_rare_large_target_is_no_divergence():

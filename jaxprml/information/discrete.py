@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled
@@ -176,7 +177,7 @@ def _infinite_if_ruled_out(p: Mass, q: Mass, value: Array) -> Array:
 
 def _divergence_terms(p: Mass, q: Mass) -> Array:
     """p ln(p/q) - p + q. The added parts sum to 0, and leave no term negative."""
-    u = q.log - p.log
+    u = lax.optimization_barrier(q.log - p.log)  # Or XLA takes the logarithms anew for each use.
     close = (jnp.abs(u) < 1) & p.possible & q.possible
     return jnp.where(close, p.p * above_tangent(jnp.where(close, u, 0)), q.p - p.p - p.p * u)
 

@@ -126,6 +126,9 @@ def _within_range(
 ) -> tuple[Any, bool]:
     """Refuse a distribution without mass, and recast one that `dtype` would round away."""
     host = in_float64(values)
+    ends = np.array([host.min(initial=1), host.max(initial=1)])
+    if not logits and ends[0] > 0 and not is_out_of_range(ends, dtype):
+        return values, False
     top = host.max(axis=axes, keepdims=True)
     if (place := first_place(top == (-np.inf if logits else 0))) is not None:
         index = ", ".join(":" if a in axes else str(i) for a, i in enumerate(place))

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import compiled, map_leaves, ratio, select
+from jaxprml.arrays import compiled, map_leaves, ratio, select, when
 from jaxprml.inputs import Data, Inputs, read_table, readable, to_device
 from jaxprml.models.fitting import raise_if_failed, read_call
 from jaxprml.models.frame import Frame
@@ -76,11 +76,13 @@ class Learner(Record):
 
         After `update`, its `objective` and `noise_precision` are estimates from recent batches.
         """
-        status = readable(self.status)
-        if status is not None and not status.ndim and status != Status.MAX_STEPS:
+        status, fit = readable(self.status), self.latest
+        if status is None or status.ndim:
+            fit = _fit(fit)
+        elif status.item() != Status.MAX_STEPS:
             advice = _ADVICE if status == Status.DIVERGED else None
             raise FitError(Status(int(status)), "Gradient descent", advice=advice)
-        return _fit(self.latest).updated(input_names=self.schema.input_names)
+        return fit.updated(input_names=self.schema.input_names)
 
     def __repr__(self) -> str:
         if is_traced(self) or self.status.ndim:
@@ -175,7 +177,8 @@ def _read(model: Linear, x: Any, t: Any, weights: Any, optimizer: Any) -> tuple[
 
 
 def _checked(state: Learner, inputs: Inputs) -> Learner:
-    if (status := readable(state.status)) in (Status.INVALID_INPUT, Status.ILL_CONDITIONED):
+    status = readable(state.status)
+    if status is not None and status.item() in (Status.INVALID_INPUT, Status.ILL_CONDITIONED):
         raise_if_failed(status, state.latest.placed_model, inputs, "Gradient descent")
     return state
 
@@ -208,10 +211,16 @@ def _mean_loss(setup: Setup, f: Float[Array, "N *K"] | None = None) -> Array:
     return lax.stop_gradient(ratio(weights @ _loss_sizes(model, f, data.t), jnp.sum(weights)))
 
 
-def _worst_row(setup: Setup, u: Float[Array, "P *K"]) -> Row:
-    sizes = _loss_sizes(setup.model, setup.design.times(u), setup.data.t)
-    row = jnp.argmax(jnp.where(setup.data.frequencies > 0, sizes, -1), keepdims=True)
-    return lax.stop_gradient(Row(setup.design.matrix(row), setup.data.t[row]))
+def _witness(setup: Setup, u: Float[Array, "P *K"], wanted: Array, otherwise: Row) -> Row:
+    """The row with the largest loss, if it is `wanted`: finding it takes a pass over the rows."""
+    fixed, u, otherwise = lax.stop_gradient((setup, u, otherwise))
+
+    def worst(u: Array) -> Row:
+        sizes = _loss_sizes(fixed.model, fixed.design.times(u), fixed.data.t)
+        row = jnp.argmax(jnp.where(fixed.data.frequencies > 0, sizes, -1), keepdims=True)
+        return Row(fixed.design.matrix(row), fixed.data.t[row])
+
+    return when(wanted, worst, u, otherwise)
 
 
 def _assessed(setup: Setup, walk: Walk, baseline: Array) -> LinearFit:
@@ -258,7 +267,7 @@ def _start(model: Linear, data: Data, num_rows: Any, *, optimizer: Any, schema: 
     walk, baseline = Walk.start(u, model.penalty, optimizer), _mean_loss(setup)
     num_rows = rows if num_rows is None else jnp.where(num_rows > 0, num_rows, jnp.nan)
     latest = _assessed(_standing_for(num_rows, setup), walk, baseline)
-    witness = map_leaves(jnp.zeros_like, _worst_row(setup, u))
+    witness = map_leaves(jnp.zeros_like, Row(setup.design.matrix(slice(1)), data.t[:1]))
     return Learner(walk, latest, num_rows, 0 * rows, baseline, witness, None, optimizer, schema)
 
 
@@ -286,7 +295,7 @@ def _update(state: Learner, data: Data) -> Learner:
         # One batch may well be too narrow for float32, where the whole is not.
         otherwise=Status.MAX_STEPS,
     )
-    witness = select(still, state.witness, _worst_row(setup, walk.u))
+    witness = _witness(setup, walk.u, (status == Status.DIVERGED.value) & ~still, state.witness)
     fit = fit.updated(status=status, objective=objective, noise_variance=noise)
     moved = state.updated(walk=walk, latest=fit, seen=seen, baseline=baseline, witness=witness)
     return select((data.frequencies == 0).all(), state, moved)
@@ -321,5 +330,6 @@ def _run(
     start = state.walk, map_leaves(jnp.zeros_like, state.latest)
     keys = None if key is None else jax.random.split(key, epochs)
     (walk, fit), history = lax.scan(epoch, start, keys, epochs)
-    seen, witness = epochs * state.num_rows, _worst_row(setup, walk.u)
+    witness = _witness(setup, walk.u, fit.status == Status.DIVERGED.value, state.witness)
+    seen = epochs * state.num_rows
     return state.updated(walk=walk, latest=fit, seen=seen, witness=witness, history=history)

@@ -60,6 +60,8 @@ class Design(Record):
 
     def times(self, u: Float[Array, "P *K"]) -> Float[Array, "N *K"]:
         """This matrix times u."""
+        if self.center is None and self.constant:  # Then no block needs to be built.
+            return dot(self.features, u[1:]) + u[:1]
         count, (blocks, size) = len(self.features), self._blocks(len(self.features))
         if blocks == 1:
             return _whole_product(self, u)

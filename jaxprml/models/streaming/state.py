@@ -64,12 +64,14 @@ def blocks_of(data: Data, dtype: Any, width: int) -> Iterator[Data]:
         x, t, weights = (part[weights != 0] for part in (x, t, weights))
     light = [n for n in _BLOCK_ROWS if n <= 512 or 32 * n * width <= MEMORY_BUDGET]
     size = next((n for n in light if len(x) <= 4 * n), light[-1])
+    frozen = isinstance(data.x, jax.Array) and x.dtype == dtype  # So it needs no private copy.
     for start in range(0, len(x), size):
         block = [part[start : start + size] for part in (x, t, weights)]
         if short := size - len(block[0]):
-            rows = np.minimum(np.arange(size), size - short - 1)
-            block = [block[0][rows], block[1][rows], np.pad(block[2], (0, short))]
-        yield Data(*(to_device(part, dtype) for part in block))
+            index = np.minimum(np.arange(size), size - short - 1)
+            block = [block[0][index], block[1][index], np.pad(block[2], (0, short))]
+        rows: Any = block[0] if frozen else to_device(block[0], dtype)
+        yield Data(rows, *(to_device(part, dtype) for part in block[1:]))
 
 
 @compiled
