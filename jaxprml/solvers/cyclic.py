@@ -15,7 +15,7 @@ from jaxprml.arrays import epsilon, map_in_turn, ratio
 from jaxprml.solvers import working_set
 from jaxprml.solvers.conjugate import Linear, conjugate_gradients, loss_hessian
 from jaxprml.solvers.coupled import CoupledProblem
-from jaxprml.solvers.descent import Step, descend
+from jaxprml.solvers.descent import Step, descend, idle_damping
 from jaxprml.solvers.implicit import Inverse
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.optimality import next_to_zero
@@ -32,7 +32,8 @@ def minimise(problem: CoupledProblem, init: Array | None, limits: Limits) -> Sol
     def propose(u: Array, point: Expansion, damping: Array) -> Step:
         stiffness = damping * point.reference
         v, solved = _cycle(problem, u, point, stiffness, limits)
-        damped = loss_hessian(problem, u, stiffness)
+        # Even the least damping would make a crawl of a valley along which the penalty is flat.
+        damped = loss_hessian(problem, u, jnp.where(damping > idle_damping(u), stiffness, 0))
 
         def bend(v: Array) -> Array:
             """Damping must not resist a shift of all outputs, which only the penalty sees."""
@@ -45,6 +46,8 @@ def minimise(problem: CoupledProblem, init: Array | None, limits: Limits) -> Sol
         direction = cheapest_shift(problem, v) - u
         size = jnp.sqrt(jnp.abs(direction @ bend(direction)))
         noise = 8 * epsilon(u) * (jnp.abs(u) @ jnp.sqrt(problem.squares(u)) + point.scale)
+        # In such a valley, the gain is the little that the slopes leave as they cancel.
+        noise += jnp.sqrt(8 * epsilon(u) * (jnp.abs(direction) @ jnp.abs(point.gradient)))
         return Step(direction, size, noise, solved, first_status(), None)
 
     start = problem.zeros() if init is None else init

@@ -142,9 +142,14 @@ def _look_ahead(
     return small & ~onward, endless
 
 
+def idle_damping(like: Array) -> float:
+    """The damping that is left after a run of full steps."""
+    return 1e3 * epsilon(like)
+
+
 def _next_damping(damping: Array, length: Array) -> Array:
     """Levenberg's rule: less after a full step, and more the shorter the line search cut it."""
-    lowered = jnp.maximum(damping / 30, 1e3 * epsilon(damping))
+    lowered = jnp.maximum(damping / 30, idle_damping(damping))
     raised = jnp.minimum(jnp.maximum(damping, 1e-3) / jnp.maximum(length, 1e-2), 1e6)
     return jnp.where(length == 1, lowered, raised)
 

@@ -114,6 +114,11 @@ def least_damping(like: Array) -> float:
     return 8 * epsilon(like)
 
 
+def rounding(magnitude: Array, extent: Array) -> Array:
+    """The error in a residual, if the lengths of the terms taken from it add up to `extent`."""
+    return 2 * epsilon(extent) * (magnitude + extent)
+
+
 class Polished(NamedTuple):
     """Coefficients, their residual, and the least pivot of the last Hessian."""
 
@@ -135,9 +140,12 @@ def polish(
     def on_block(index: Array, listed: Array, point: Polished) -> Polished:
         block, start = Block.of(model, index), jnp.where(listed, take(point.coef, index), 0)
         end = _newton(block, penalty.at(index), point._replace(coef=start), model.magnitude, goal)
-        # Starting from the response again keeps rounding from building up along a path.
+        # Starting from the response again keeps rounding from building up along a path. But it
+        # blurs the pulls of a weak penalty, so Newton's residual stays while it is as true.
         afresh = model.response - dot(end.coef, block.columns)
-        residual = jnp.where(support.size <= len(index), afresh, end.residual)
+        noise = rounding(model.magnitude, jnp.abs(end.coef) @ jnp.sqrt(block.squares))
+        drifted = (support.size <= len(index)) & ~(jnp.linalg.norm(afresh - end.residual) <= noise)
+        residual = jnp.where(drifted, afresh, end.residual)
         coef = point.coef.at[jnp.where(listed, index, len(point.coef))].set(end.coef, mode="drop")
         return Polished(coef, residual, end.pivot)
 
@@ -159,7 +167,9 @@ def _newton(
         direction, pivot = block.solve(member, curvature, descent)
 
         trials = trial_points(w, direction)
-        moves = (trials - w[None]) @ columns
+        # The residual takes all of a step, even the part that is below a coefficient's last digit.
+        moves = jnp.where(trials == (w + direction)[None], direction[None], trials - w[None])
+        moves = moves @ columns
         before = penalty.each(w)
         # The first trial, Newton's own, wins unless another is better by more than rounding.
         blur = floor * (before + magnitude * jnp.abs(direction) * jnp.sqrt(squares))

@@ -15,7 +15,7 @@ from jaxprml.penalties import Penalty
 from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.optimality import duality_gap
 from jaxprml.solvers.problem import RUNNING, Limits
-from jaxprml.solvers.support import Polished, Support, polish
+from jaxprml.solvers.support import Polished, Support, polish, rounding
 from jaxprml.status import Status, first_status
 
 MAX_ROUNDS = 1000
@@ -58,6 +58,14 @@ class Outcome(NamedTuple):
     optimality: Array
 
 
+class _State(NamedTuple):
+    outcome: Outcome
+    #: Before the last round: the worst violation, the duality gap and the objective.
+    worst: Array
+    gap: Array
+    objective: Array
+
+
 def minimise(
     model: LeastSquares, penalty: Penalty, start: Iterate, limits: Limits, sizes: tuple[int, ...]
 ) -> Outcome:
@@ -68,8 +76,8 @@ def minimise(
     tall = len(model.squares) <= jnp.count_nonzero(model.roots)
     unpenalised = (penalty.each(jnp.ones_like(lengths)) == 0) & (lengths > 0)
 
-    def check_then_solve(state: tuple[Outcome, Array, Array]) -> tuple[Outcome, Array, Array]:
-        (point, _, rounds, _), last_worst, last_gap = state
+    def check_then_solve(state: _State) -> _State:
+        (point, _, rounds, _), last_worst, last_gap, last_objective = state
 
         def target(pull: Array) -> Array:
             return penalty.prox(point.coef + pull * softness, softness)
@@ -82,8 +90,10 @@ def minimise(
         # No dual point is feasible for an unpenalised coefficient, which stationarity must cover.
         pull = jnp.where(unpenalised | (lengths == 0), 0, point.pull)
         gap = duality_gap(penalty, point.coef, pull, point.residual @ point.residual)
-        noise = 2 * eps * (model.magnitude + jnp.abs(point.coef) @ lengths)
-        goal = jnp.maximum(tol * model.magnitude, noise)
+        noise = rounding(model.magnitude, jnp.abs(point.coef) @ lengths)
+        # A weak penalty shows only in the residual, which may be far smaller than the response.
+        misfit = jnp.linalg.norm(point.residual)
+        goal = jnp.maximum(tol * jnp.minimum(misfit, model.magnitude), noise)
         stationary = (worst <= goal) | ((worst <= 64 * noise) & (worst >= last_worst / 2))
         # However small it is, a start's coefficient that belongs at 0 must go there.
         stationary &= (rounds > 0) | ~jnp.any((point.coef != 0) & (target(point.pull) == 0))
@@ -96,15 +106,17 @@ def minimise(
             point.pivot > 0, tall | clear | small_gap, small_gap & ~unpenalised.any()
         )
         # Nothing is better than an exact fit that costs no penalty.
-        exact = jnp.linalg.norm(point.residual) <= tol * model.magnitude
-        vouched |= exact & (penalty.value(point.coef) == 0)
+        charge = penalty.value(point.coef)
+        exact = (misfit <= tol * model.magnitude) & (charge == 0)
+        closed = ((gap <= tol) | floored) & (vouched | exact)
+        # A penalty that is not convex has no gap, so there only the support can vouch.
+        closed |= jnp.isnan(gap) & ((point.pivot > 0) | ~unpenalised.any() | exact)
+        objective = misfit**2 / 2 + charge
+        stuck = ~(gap < last_gap) & (objective >= (1 - eps**0.5) * last_objective) & (rounds > 2)
         status = first_status(
             (~jnp.isfinite(worst), Status.DIVERGED),
-            (
-                stationary & (jnp.isnan(gap) | (((gap <= tol) | floored) & vouched)),
-                Status.CONVERGED,
-            ),
-            (stationary & (gap >= last_gap) & (rounds > 2), Status.ILL_CONDITIONED),
+            (stationary & closed, Status.CONVERGED),
+            (stationary & stuck, Status.ILL_CONDITIONED),
             (rounds >= max_rounds, Status.MAX_STEPS),
             otherwise=RUNNING,
         )
@@ -119,11 +131,12 @@ def minimise(
 
         running = status == RUNNING
         point = when(running, solve_round, point, point)
-        return Outcome(point, status, rounds + running.astype(jnp.int32), optimality), worst, gap
+        outcome = Outcome(point, status, rounds + running.astype(jnp.int32), optimality)
+        return _State(outcome, worst, gap, objective)
 
     unknown = jnp.full((), jnp.inf, tol.dtype)
-    state = Outcome(start, jnp.int32(RUNNING), jnp.int32(0), unknown), unknown, unknown
-    return lax.while_loop(lambda state: state[0].status == RUNNING, check_then_solve, state)[0]
+    state = _State(Outcome(start, jnp.int32(RUNNING), jnp.int32(0), unknown), *[unknown] * 3)
+    return lax.while_loop(lambda s: s.outcome.status == RUNNING, check_then_solve, state).outcome
 
 
 def _working_set(support: Support, urgency: Array, capacity: int) -> Support:
