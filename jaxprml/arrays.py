@@ -41,12 +41,14 @@ def dot(a: Array, b: Array) -> Array:
 
     A CPU always has full precision, but asking for it there makes such a product 5 times slower.
     """
-    return lax.platform_dependent(  # type: ignore[no-any-return]
-        a,
-        b,
-        cpu=functools.partial(jnp.matmul, precision="default"),
-        default=functools.partial(jnp.matmul, precision="highest"),
-    )
+
+    def on_cpu(a: Array, b: Array) -> Any:
+        product = jnp.matmul(a, b, precision="default")
+        # Under `vmap` over b, XLA would transpose the matrix sooner than the few results.
+        return lax.optimization_barrier(product) if a.ndim > b.ndim else product
+
+    exact = functools.partial(jnp.matmul, precision="highest")
+    return lax.platform_dependent(a, b, cpu=on_cpu, default=exact)  # type: ignore[no-any-return]
 
 
 def under_jit() -> bool:
@@ -73,7 +75,7 @@ def square_root(values: Array) -> Array:
     return jnp.where(values == 0, 0, jnp.sqrt(jnp.where(values == 0, 1, values)))
 
 
-def take(array: Array, index: Array) -> Array:
+def take(array: Array, index: Any) -> Array:
     """`array[index]` for an index known to be in bounds, which spares the code that checks it."""
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -8,23 +8,41 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon, ratio
-from jaxprml.devices import row_of
+from jaxprml.arrays import epsilon, ratio, when
+from jaxprml.devices import mesh_of, row_of
 from jaxprml.status import ENABLE_X64
 
 # A float32 column must spread over this many steps of its rounding, unless it is constant.
 _FEWEST_STEPS = 32
+_SAMPLE_ROWS = 64
 
 
 def unresolved_columns(x: Float[Array, "N D"], weights: Float[Array, " N"]) -> Bool[Array, " D"]:
     """After rounding: the columns left with few distinct values, or with no room for squares."""
     weights, x = jax.lax.stop_gradient((weights, x))
-    share, reference = weights / jnp.sum(weights), row_of(x, jnp.argmax(weights))[None]
+    share = weights / jnp.sum(weights)
+    if len(x) <= 4 * _SAMPLE_ROWS or mesh_of(x):
+        return _unresolved((x, share))
+    # What a sample of the rows adds to the variance is enough to clear most columns.
+    step = len(x) // _SAMPLE_ROWS
+    part = jnp.sum(share[::step])
+    size, variance = _size_and_variance(x[::step], share[::step] / part)
+    clear = (part * variance >= (_FEWEST_STEPS * epsilon(x)) ** 2) & ~_out_of_range(size, x.dtype)
+    return when(~clear.all(), _unresolved, (x, share), ~clear)  # type: ignore[no-any-return]
+
+
+def _unresolved(rows: tuple[Array, Array]) -> Array:
+    size, variance = _size_and_variance(*rows)
+    coarse = (variance > 0) & (variance < (_FEWEST_STEPS * epsilon(size)) ** 2)
+    return coarse | _out_of_range(size, size.dtype)  # type: ignore[no-any-return]
+
+
+def _size_and_variance(x: Float[Array, "N D"], share: Float[Array, " N"]) -> tuple[Array, Array]:
+    """The typical size of each column, and its variance in units of that."""
+    reference = row_of(x, jnp.argmax(share))[None]
     mean = share @ (x - reference)
     size = jnp.abs(reference[0]) + share @ jnp.abs(x - reference)
-    variance = share @ ratio(x - reference - mean[None], size[None]) ** 2
-    coarse = (variance > 0) & (variance < (_FEWEST_STEPS * epsilon(x)) ** 2)
-    return coarse | _out_of_range(size, x.dtype)  # type: ignore[no-any-return]
+    return size, share @ ratio(x - reference - mean[None], size[None]) ** 2
 
 
 def require_resolved(
@@ -43,7 +61,7 @@ def require_resolved(
     values = values.reshape(len(values), -1)
     rows = slice(None) if present is None else present
     # A sample clears most columns, so that only the suspects are read in full.
-    step = max(1, len(values if present is None else present) // 64)
+    step = max(1, len(values if present is None else present) // _SAMPLE_ROWS)
     sample = (values[::step] if present is None else values[present[::step]]).astype(float)
     size = np.abs(sample).max(axis=0)
     suspect = _out_of_range(size, dtype)

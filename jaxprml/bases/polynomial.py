@@ -8,8 +8,10 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxprml.arrays import take
 from jaxprml.bases import fields
 from jaxprml.bases.base import Basis
 from jaxprml.pytree import static
@@ -72,7 +74,7 @@ class Polynomial(Basis):
         rows, columns, rests, multiples = _expansion(len(center), self.degree)
         values = self.features(jnp.stack([1 / scale, -center / scale]))
         slopes, shifts = jnp.pad(values, ((0, 0), (1, 0)), constant_values=1)
-        terms = jnp.asarray(multiples, values.dtype) * _take(slopes, rows) * _take(shifts, rests)
+        terms = jnp.asarray(multiples, values.dtype) * take(slopes, rows) * take(shifts, rests)
         matrix = jnp.zeros((len(slopes), len(slopes)), values.dtype)
         return matrix.at[rows, columns].set(terms, unique_indices=True, wrap_negative_indices=False)
 
@@ -89,7 +91,9 @@ def _evaluate(x: Float[Array, "N D"], degree: int) -> Float[Array, "N M"]:
     monomials = _monomials(num_inputs, degree)[1:]
     factors = ([d * (degree + 1) + k for d, k in monomial] for monomial in monomials)
     slots = itertools.zip_longest(*factors, fillvalue=0)
-    return functools.reduce(jnp.multiply, [_take(table, np.array(slot)) for slot in slots])
+    # Picked entry by entry, which XLA fuses. It would copy whole columns, and then transpose them.
+    table, pick = lax.optimization_barrier(table), jax.vmap(jax.vmap(take, (None, 0)), (0, None))
+    return functools.reduce(jnp.multiply, [pick(table, np.array(slot)) for slot in slots])
 
 
 def _powers(x: Float[Array, "N D"], exponents: Int[np.ndarray, " K"]) -> Float[Array, "N D K"]:
@@ -99,10 +103,6 @@ def _powers(x: Float[Array, "N D"], exponents: Int[np.ndarray, " K"]) -> Float[A
         base = base * base if bit else base
         factors.append(jnp.where((exponents[None, None] >> bit) % 2 == 1, base, 1))
     return functools.reduce(jnp.multiply, factors)
-
-
-def _take(values: Float[Array, "... K"], index: Int[np.ndarray, " M"]) -> Float[Array, "... M"]:
-    return values.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @functools.lru_cache(maxsize=32)

@@ -20,7 +20,7 @@ from jaxprml.devices import mesh_of, row_of
 from jaxprml.pytree import Record
 from jaxprml.solvers.design import Design
 
-_SAMPLE_ROWS = 2048
+_SAMPLE_ROWS = 256
 
 
 class Tail(NamedTuple):

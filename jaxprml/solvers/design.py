@@ -1,6 +1,5 @@
 """The design matrix. Every product with it goes through here."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,14 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import dot, shortcut
+from jaxprml.arrays import dot, map_leaves, shortcut
 from jaxprml.devices import mesh_of
 from jaxprml.pytree import Record, static
 
 _BLOCK_ENTRIES = 2**16
-_SHARED_ENTRIES = 2**19
-_GRAM_ROWS = 512
-_PANEL_COLUMNS = 64
+_SHARED_ENTRIES = 2**18
+_GRAM_ROWS = 1024
+_PANEL_COLUMNS = 72
 _STRIPS = 4
 
 
@@ -62,7 +61,8 @@ class Design(Record):
         """This matrix times u."""
         if self.center is None and self.constant:  # Then no block needs to be built.
             return dot(self.features, u[1:]) + u[:1]
-        count, (blocks, size) = len(self.features), self._blocks(len(self.features))
+        count = len(self.features)
+        blocks, size = self._blocks(count, self.shared_rows())
         if blocks == 1:
             return _whole_product(self, u)
         fixed, v = lax.stop_gradient((self, u))
@@ -77,9 +77,12 @@ class Design(Record):
         """How many blocks `count` rows make, and of how many rows."""
         if mesh_of(self.features):  # Each device's rows are its block.
             return 1, count
-        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // max(1, width, self.shape[1])))
-        size = _STRIPS * -(-count // (max(1, blocks) * _STRIPS))
-        return (-(-count // size), size) if blocks > 4 else (1, count)
+        width = max(1, width, self.shape[1])
+        if count * width <= _SHARED_ENTRIES or count <= least_rows:
+            return 1, count
+        blocks = -(-count // max(least_rows, _BLOCK_ENTRIES // width))
+        size = min(count, _STRIPS * -(-count // (blocks * _STRIPS)))
+        return -(-count // size), size
 
     def shared_rows(self, width: int = 1) -> int:
         """The rows of a block that is worth sharing among cores, at `width` numbers a row."""
@@ -121,44 +124,76 @@ class Design(Record):
         )
 
     def gram(self, weights: Float[Array, " N"], frame: Any = None) -> Float[Array, "P P"]:
-        """Aᵀ diag(weights) A, where A is this matrix, times `frame` if that is given."""
-        return self.gram_and_cross(weights, weights, frame)[0]
+        """Aᵀ diag(weights) A, where A is this matrix, times `frame` if that is given.
+
+        Only with a `frame` may weights be negative.
+        """
+        if frame is None:
+            return self.gram_and_cross(weights, weights)[0]
+        return _products(self, weights, weights, None, frame)[0]
 
     def gram_and_cross(
         self,
         weights: Float[Array, " n"],
         t: Float[Array, "n *K"],
-        frame: Float[Array, "P P"] | None = None,
         rows: Int[Array, " n"] | None = None,
     ) -> tuple[Float[Array, "P P"], Float[Array, "P *K"]]:
-        """`gram`, and Aᵀ diag(weights) t from the same pass."""
-        # XLA has no symmetric product, so panels skip most of what lies above the diagonal.
-        size = self.shape[1]
-        count = (
-            min(4, (size + _PANEL_COLUMNS // 2) // _PANEL_COLUMNS)
-            if len(weights) > 2 * _GRAM_ROWS
-            else 1
-        )
-        edges = [size * i // count // 8 * 8 for i in range(count)] if count > 1 else [0]
+        """`gram`, and Aᵀ diag(weights) t from the same pass, in the dtype of `weights`."""
+        args = self, weights, t, rows
+        if len(weights) <= _GRAM_ROWS or mesh_of(self.features) or not self.features.shape[1]:
+            return _products(*args)
+        return shortcut(_products, _symmetric_products(*lax.stop_gradient(args)), *args)  # type: ignore[no-any-return]
 
-        def products(block: Array, weights: Array, t: Array) -> tuple[list[Array], Array]:
-            block = block if frame is None else block @ frame
-            # A narrow product is too small to share among cores, unless it is split by rows.
-            narrow = size <= 256 and len(block) >= _GRAM_ROWS
-            strips = _STRIPS if narrow and not mesh_of(block) else 1
-            right = block.reshape(math.gcd(strips, len(block)), -1, size)
-            left = right.mT * weights.reshape(len(right), 1, -1)
-            bounds = itertools.pairwise([*edges, size])
-            panels = [jnp.sum(left[:, a:b] @ right[..., :b], axis=0) for a, b in bounds]
-            return panels, dot(t.T * weights.reshape((1,) * (t.ndim - 1) + (-1,)), block).T
 
-        panels, cross = self.sum_rows(
-            products, weights, t, rows=rows, least_rows=_GRAM_ROWS * (1 + (size <= 256))
-        )
-        if len(panels) == 1:
-            return panels[0], cross
-        lower = jnp.vstack([jnp.pad(p, ((0, 0), (0, size - p.shape[1]))) for p in panels])
-        return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T), cross
+def _products(
+    design: Design, weights: Array, t: Array, rows: Any, frame: Any = None
+) -> tuple[Array, Array]:
+    def term(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+        block = (block if frame is None else block @ frame).astype(weights.dtype)
+        return (block.T * weights[None]) @ block, _cross(block, weights, t)
+
+    return design.sum_rows(term, weights, t, rows=rows, least_rows=_GRAM_ROWS)  # type: ignore[no-any-return]
+
+
+def _cross(block: Array, weights: Array, t: Array) -> Array:
+    return dot(t.T * weights.reshape((1,) * (t.ndim - 1) + (-1,)), block).T
+
+
+def _symmetric_products(design: Design, weights: Array, t: Array, rows: Any) -> Any:
+    """`_products` as BᵀB for B = √weights features, which is twice as fast on many rows.
+
+    XLA has no symmetric product, so panels of columns skip most of what lies above the diagonal.
+    Strips of rows let cores share a narrow product. The constant would misalign both.
+    """
+    size = design.features.shape[1]
+    count = min(4, (size + _PANEL_COLUMNS - 1) // _PANEL_COLUMNS)
+    edges = [size * i // count // 8 * 8 for i in range(count)][1:]
+
+    def term(block: Array, root: Array, t: Array) -> Any:
+        block = lax.optimization_barrier(block.astype(root.dtype) * root[:, None])  # Made once.
+        strips = block.reshape(math.gcd(_STRIPS, len(block)), -1, size)
+        panels = jnp.split(strips, edges, axis=2)
+        tiles = [
+            [jnp.einsum("sna,snb->sab", left, right) for right in panels[: i + 1]]
+            for i, left in enumerate(panels)
+        ]
+        return tiles, dot(root, block), _cross(block, root, t)
+
+    tiles, sums, cross = design.updated(constant=False).sum_rows(
+        term,
+        jnp.sqrt(jnp.maximum(weights, 0)),
+        t,
+        rows=rows,
+        least_rows=max(_GRAM_ROWS, design.shared_rows()),
+    )
+    tiles = map_leaves(lambda tile: jnp.sum(tile, axis=0), lax.optimization_barrier(tiles))
+    gram = jnp.block(
+        [[tiles[i][j] if j <= i else tiles[j][i].T for j in range(count)] for i in range(count)]
+    )
+    if not design.constant:
+        return gram, cross
+    gram = jnp.block([[jnp.sum(weights), sums], [sums[:, None], gram]])
+    return gram, jnp.concatenate([dot(weights, t)[None], cross])
 
 
 def _whole_product(design: Design, u: Array) -> Array:

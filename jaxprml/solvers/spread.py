@@ -13,14 +13,14 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon, ratio
+from jaxprml.arrays import epsilon, ratio, shortcut, when
 from jaxprml.pytree import Record
 from jaxprml.sizes import in_bytes
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import primal_factor
 from jaxprml.solvers.factor import Factor, Matrix, factorise
 from jaxprml.solvers.least_squares import LeastSquares
-from jaxprml.solvers.problem import Problem
+from jaxprml.solvers.problem import Limits, Problem
 from jaxprml.solvers.quadratic import Quadratic
 
 MAX_DENSE = 2**14
@@ -70,7 +70,7 @@ class DenseSpread(Spread):
             )
         factor = _rough_factor(*lax.stop_gradient((problem, u)), careful)
         frame, count = factor.whitener, math.prod(problem.likelihood.outputs)
-        inner = problem.hessian(u, frame)
+        inner = _whitened_hessian(problem, u, factor)
         # Directions that nothing determines get a made-up curvature, which is taken out again.
         null = jnp.repeat(jnp.any(factor.null != 0, axis=0), count)
         padding, hidden, log_padding = _relabelling(problem, factor)
@@ -123,6 +123,17 @@ def _relabelling(problem: Problem, factor: Factor) -> tuple[Any, Any, Any]:
 def _rough_factor(problem: Problem, u: Array, careful: bool) -> Factor:
     curvatures = problem.weights * problem.damped_curvatures(u, 0)
     return primal_factor(problem.for_one_output(), problem.first_output(u), curvatures, careful)
+
+
+def _whitened_hessian(problem: Problem, u: Array, factor: Factor) -> Matrix:
+    """The Hessian in the frame of its `factor`: the identity, if that is exact to the tolerance."""
+    hessian, args = type(problem).hessian, (problem, u, factor.whitener)
+    if isinstance(problem, CoupledProblem) or not problem.likelihood.log_concave:
+        return hessian(*args)
+    exact = (epsilon(u) * factor.condition**2 <= Limits().tolerance(u)) & (factor.rank == len(u))
+    identity = jnp.eye(len(u), dtype=u.dtype)
+    value = when(~exact, lambda args: hessian(*args), lax.stop_gradient(args), identity)
+    return shortcut(hessian, value, *args)  # type: ignore[no-any-return]
 
 
 def _inverse_root(matrix: Matrix) -> tuple[Matrix, Array]:
