@@ -7,8 +7,10 @@ from common import assert_close, difference
 from scipy import special
 
 import jaxprml as jp
-from jaxprml.likelihoods import Bernoulli, Categorical, Poisson
+from jaxprml.likelihoods import Bernoulli, Categorical, Huber, Poisson
 from jaxprml.penalties import ElasticNet, Lasso, Ridge
+from jaxprml.resolution import unresolved_columns
+from jaxprml.solvers.design import Design
 
 _rng = np.random.default_rng(13)
 X = _rng.normal(size=(9000, 60)) * np.geomspace(0.01, 100, 60) + 1e4
@@ -18,6 +20,7 @@ CLASSES = np.argmax(np.outer(F, [-1, 0, 1]) + _rng.gumbel(size=(len(X), 3)), axi
 CASES = {
     "bernoulli": (Bernoulli(), LABELS),
     "poisson": (Poisson(), _rng.poisson(50 * np.exp(F / 2))),
+    "huber": (Huber(0.5), 100 + F + _rng.standard_t(2, len(X))),
     "softmax": (Categorical(), CLASSES),
 }
 
@@ -27,15 +30,66 @@ def by_newton(model, x, t, weights=None):
     return jp.fit(model, x, t, weights=weights, max_steps=200)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_quasi_newton_equals_newton(name):
+@pytest.mark.parametrize(
+    ("name", "penalty"),
+    [("bernoulli", Ridge(1.0)), ("poisson", Ridge(1.0)), ("huber", None), ("softmax", Ridge(1.0))],
+)
+def test_quasi_newton_equals_newton(name, penalty):
     likelihood, t = CASES[name]
-    model = jp.Linear(None, likelihood, Ridge(1.0))
+    model = jp.Linear(None, likelihood, penalty)
     fit, expected = jp.fit(model, X, t), by_newton(model, X, t)
     assert fit.steps != expected.steps
     assert_close(fit.coef, expected.coef)
     assert_close(fit.objective, expected.objective, 1e-12)
     assert_close(fit.predictive(X).mean, expected.predictive(X).mean)
+
+
+def test_a_weak_ridge_on_a_level_without_counts_has_its_optimum():
+    x, t, lam = X - 1e4, CASES["poisson"][1].copy(), 1e-9
+    x[:, 0], t[:3] = np.arange(len(x)) < 3, 0
+    model = jp.Linear(None, Poisson(), Ridge(lam))
+    for fit in jp.fit(model, x, t), by_newton(model, x, t):
+        assert_close(np.sum(fit.predict(x)[:3]), -lam * fit.coef[0], 1e-6)
+
+
+def test_a_weak_ridge_keeps_the_rows_of_a_softmax_summing_to_zero():
+    model = jp.Linear(None, Categorical(), Ridge(1e-11))
+    fit, expected = jp.fit(model, X, CLASSES), by_newton(model, X, CLASSES)
+    assert np.abs(expected.coef.sum(axis=1)).max() < 1e-12 * np.abs(expected.coef).max()
+    assert expected.steps < 20
+    assert_close(fit.coef, expected.coef)
+
+
+def test_a_large_fit_shares_a_coefficient_between_equal_columns_under_a_weak_ridge():
+    x = X - 1e4
+    x[:, 47] = x[:, 48]
+    coef = jp.fit(jp.Linear(None, Bernoulli(), Ridge(1e-9)), x, LABELS).coef
+    assert_close(coef[47], coef[48], 1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 500, len(X)])
+def test_a_large_fit_without_a_penalty_tells_of_separable_rows(rows):
+    x, t = X - 1e4, LABELS.copy()
+    x[:, 0] = np.where(np.arange(len(x)) < rows, np.where(t, 1, -1), 0)
+    with pytest.raises(jp.FitError, match="NO_OPTIMUM"):
+        jp.fit(jp.Linear(likelihood=Bernoulli()), x, t)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1025, 3), (4099, 150), (1500, 300)])
+def test_the_gram_matrix_of_many_rows(rows, columns):
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(rows, columns)) + 1e6, rng.normal(size=(rows, 2))
+    weights, whole = rng.integers(0, 3, rows) / 2, np.column_stack([np.ones(rows), x - x[0]])
+    gram, cross = jax.jit(Design.gram_and_cross)(Design(x, x[0], True), weights, t)
+    assert_close(gram, whole.T * weights @ whole, 1e-13)
+    assert_close(cross, whole.T * weights @ t, 1e-13)
+
+
+def test_float32_is_judged_on_all_rows_where_a_sample_cannot_clear_a_column():
+    x = np.ones((1000, 3), np.float32)
+    x[:, 0], x[1::2, 1], x[1, 2] = np.arange(1000), 1 + 2e-7, 2
+    found = jax.jit(unresolved_columns)(x, np.ones(1000, np.float32))
+    assert found.tolist() == [False, True, False]
 
 
 def test_quasi_newton_in_float32_under_grad_and_where_it_gives_up():

@@ -116,9 +116,10 @@ def infer(model: Linear, data: Data, prior: Posterior | None, *, careful: bool) 
 
     def infer_one(problem: Problem, earlier: Any) -> tuple[Solution, Joint, Spread]:
         joint, belief = earlier or (Joint.of_prior(problem), None)
-        problem, start = problem.updated(prior=belief), belief.mean if belief else problem.zeros()
+        problem, start = problem.updated(prior=belief), belief.mean if belief else None
         solution = solvers.solve(problem, start, Limits(careful=careful))
-        solution = select(empty, map_leaves(jnp.zeros_like, solution)._replace(u=start), solution)
+        blank = map_leaves(jnp.zeros_like, solution)
+        solution = select(empty, blank._replace(u=belief.mean) if belief else blank, solution)
         problem = problem.updated(weights=weights)
         spread = spread_of(problem, solution.u, careful, _DENSE)
         return solution, joint.with_rows(problem, solution), spread

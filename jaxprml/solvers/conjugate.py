@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import ratio
-from jaxprml.pytree import Record
+from jaxprml.pytree import Record, static
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.curvature import Curvature
 from jaxprml.solvers.problem import Expansion
@@ -67,20 +67,22 @@ class Iterative(Record):
     shared: Curvature
     stiffness: Any = 0.0
     accuracy: Any = 1e-4
+    #: Whether solutions are steps, which keep every sum that is known to be zero.
+    stepping: bool = static(default=False)
 
     def for_step(self, point: Expansion, damping: Array) -> "Iterative":
         """Damped, and only as accurate as the distance from the optimum repays."""
+        own = self.updated(stiffness=damping * point.reference, stepping=True)
         gradient = point.gradient + jax.grad(self.problem.penalty_value)(self.u)
-        distance = ratio(jnp.sqrt(jnp.abs(gradient @ self.precondition(gradient))), point.scale)
-        accuracy = jnp.clip(jnp.sqrt(distance), 1e-3, 0.1)
-        return self.updated(stiffness=damping * point.reference, accuracy=accuracy)
+        distance = ratio(jnp.sqrt(jnp.abs(gradient @ own.precondition(gradient))), point.scale)
+        return own.updated(accuracy=jnp.clip(jnp.sqrt(distance), 1e-3, 0.1))
 
     def _each(self, method: Linear, r: Array) -> Array:
         return jax.vmap(method, 1, 1)(self.problem.table(r)).ravel()
 
     def precondition(self, r: Float[Array, " P*K"]) -> Float[Array, " P*K"]:
         """Roughly H⁺ r."""
-        project = self.problem.project
+        project = (self.problem.summing_to_zero() if self.stepping else self.problem).project
         return project(self._each(self.shared.solve, project(r)))
 
     def solve(self, r: Float[Array, " P*K"]) -> Float[Array, " P*K"]:

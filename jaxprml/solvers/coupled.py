@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import dot, map_leaves, ratio
@@ -66,15 +67,10 @@ class CoupledProblem(Problem):
         return jax.grad(lambda f: jnp.sum(self.row_loss(f, t)))(f)  # type: ignore[no-any-return]
 
     def loss_and_gradient(self, u: Float[Array, " P*K"]) -> tuple[Array, Float[Array, " P*K"]]:
-        table = self.table(u).T
-        offset = self.shifted(jnp.zeros_like(u, shape=(1, self.count))).T
-
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
-            # With the rows on the last axis, sums over the few outputs run along whole vectors.
-            f = jnp.where((weights > 0)[None], table @ block.T, 0) + offset
-            log_kernel = jax.vmap(self.likelihood.log_kernel, (1, 0))
-            values, pull_back = jax.vjp(lambda f: log_kernel(f, t), f)
-            return -dot(values, weights), (pull_back(-weights)[0] @ block).T.ravel()
+            f = jnp.where((weights > 0)[:, None], block @ self.table(u), 0)
+            losses, pull_back = jax.vjp(lambda f: self.row_loss(f, t), f)
+            return dot(losses, weights), (block.T @ pull_back(weights)[0]).ravel()
 
         rows = self.design.shared_rows(self.count)
         return self.design.sum_rows(sums, self.weights, self.t, least_rows=rows)  # type: ignore[no-any-return]
@@ -123,20 +119,25 @@ class CoupledProblem(Problem):
 
     def hessian(self, u: Float[Array, " P*K"], frame: Float[Array, "P P"] | None) -> Array:
         size, count = self.design.shape[1], self.count
+        # Each row's K x K curvature is symmetric, so only its triangle is summed.
+        first, second = np.triu_indices(count)
+        place = np.zeros((count, count), int)
+        place[first, second] = place[second, first] = np.arange(len(first))
 
         def term(block: Array, weights: Array, t: Array) -> Array:
             f = jnp.where((weights > 0)[:, None], block @ self.table(u), 0)
             rows = block if frame is None else block @ frame
-            curvatures = self.row_derivatives(f, t)[1]
-            if size <= count**2:  # Whichever product has the smaller temporary.
-                pairs = (weights[:, None] * rows)[:, :, None] * rows[:, None]
-                return jnp.einsum("nab,nkl->akbl", pairs, curvatures)
-            left = jnp.einsum("n,na,nkl->nakl", weights, rows, curvatures)
-            return jnp.einsum("nakl,nb->akbl", left, rows)
+            curvatures = self.row_derivatives(f, t)[1][:, first, second] * weights[:, None]
+            other = rows if size <= len(first) else curvatures  # For the smaller temporary.
+            pairs = other[:, :, None] * rows[:, None]
+            if size <= len(first):
+                return jnp.einsum("nk,nab->kab", curvatures, pairs)
+            return jnp.einsum("nka,nb->kab", pairs, rows)
 
-        width = min(size, count**2) * size + count**2
-        loss = self.design.sum_rows(jax.checkpoint(term), self.weights, self.t, width=width // 16)
-        return loss.reshape(len(u), len(u)) + self.penalty_hessian(u, frame)  # type: ignore[no-any-return]
+        width = min(size, len(first)) * size + count**2
+        loss = self.design.sum_rows(jax.checkpoint(term), self.weights, self.t, width=width // 8)
+        loss = loss[place].transpose(2, 0, 3, 1).reshape(len(u), len(u))
+        return loss + self.penalty_hessian(u, frame)  # type: ignore[no-any-return]
 
     def expand(self, u: Float[Array, " P*K"]) -> Expansion:
         table = self.table(u)

@@ -129,7 +129,7 @@ def _look_ahead(
     # As curvature fades rounding grows, and it must not break the creep before that is judged.
     faint = jnp.clip(ratio(10 * _FAR * step.noise, state.first_size), eps**0.5, eps**0.4)
     fading = (state.creep_steps > _CREEP_STEPS) & (size <= faint * state.first_size)
-    fading &= problem.may_be_unbounded()
+    fading &= problem.may_be_unbounded(state.solution.u, step.direction)
 
     def slope_ahead(u: Array) -> Array:
         return problem.objective_along(u + _FAR * step.direction, step.direction)[1]

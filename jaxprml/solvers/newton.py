@@ -18,17 +18,19 @@ from jaxprml.solvers.problem import RUNNING, Expansion, Limits, Problem, Solutio
 from jaxprml.status import Status, first_status
 
 
-def minimise(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Any]:
-    """The minimiser of least norm, and the factored Hessian there. Iteration starts from u."""
+def minimise(problem: Problem, init: Array | None, limits: Limits) -> tuple[Solution, Any]:
+    """The minimiser of least norm, and the factored Hessian there."""
     if problem.is_quadratic and not has_dual(problem):
         return minimise_quadratic(problem, Moments.of(problem), limits)
     if problem.is_quadratic:
+        u = problem.zeros()
         factor = factoriser(problem, limits.careful)(u, problem.curvatures(u))
-        return refine(problem, problem.zeros(), factor, limits), factor
-    return _iterate(problem, problem.project(u), limits)
+        return refine(problem, u, factor, limits), factor
+    return _iterate(problem, init, limits)
 
 
-def _iterate(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curvature | Iterative]:
+def _iterate(problem: Problem, init: Array | None, limits: Limits) -> tuple[Solution, Any]:
+    u = problem.zeros() if init is None else problem.summing_to_zero().project(init)
     factor_at = factoriser(problem.for_one_output(), limits.careful)
 
     def factor(u: Array, stiffness: Any) -> Curvature:
@@ -45,9 +47,8 @@ def _iterate(problem: Problem, u: Array, limits: Limits) -> tuple[Solution, Curv
             whole = whole.for_step(point, damping)
         return _step(problem, whole, u, point)._replace(extra=one)
 
-    if quasi_newton.applies(problem, limits):
-        memory, rough = quasi_newton.Memory.empty(problem), quasi_newton.rough_copy(problem)
-        quick, _ = quasi_newton.minimise(problem, u, memory, rough, limits)
+    if quasi_newton.applies(problem, limits, cold=init is None):
+        quick, _ = quasi_newton.minimise(problem, u, quasi_newton.Memory.empty(problem), limits)
         if not limits.careful:  # Only a derivative needs the factor, so XLA otherwise drops it.
             return quick, for_all_outputs(quick.u, factor(quick.u, 0))
         u = jnp.where(quick.status == Status.CONVERGED.value, quick.u, u)

@@ -41,22 +41,21 @@ def solve_paths(
     quadratic = problem.likelihood.quadratic and penalty is not None
     follow = homotopy.applies(problem) and not careful
     from_moments = homotopy.fits_whole(problem) if follow else quadratic and rows > 2 * columns
-    large = quasi_newton.applies(problem, limits) and not careful
-    rough = quasi_newton.rough_copy(problem) if large else None
+    large = quasi_newton.applies(problem, limits, cold=False) and not careful
 
     def solve(split: tuple[Array, Moments | None]) -> Solution:
         own, moments = problem.updated(weights=split[0]), split[1]
         if own.offset is not None:
             own = own.updated(offset=own.likelihood.infinite_intercept(own.t, own.weights))
-        if rough is not None:
-            return quasi_newton.follow(own, lams, rough)
+        if large:
+            return quasi_newton.follow(own, lams)
         if follow:
             return homotopy.follow(own, lams, moments)
         if from_moments:
             return _compressed_path(own, moments or Moments.of(own), lams, limits)
         return in_chunks(_path, own, lams, limits)
 
-    if rough is not None:  # The folds then share each pass over the rows.
+    if large:  # The folds then share each pass over the rows.
         return map_in_chunks(solve, (weights, None), 40 * len(problem.zeros()) ** 2 + 2**22)
     shared = None
     if parts and from_moments and 2 * len(weights) * columns**2 * lams.itemsize <= MEMORY_BUDGET:
@@ -82,7 +81,7 @@ def _compressed_path(problem: Problem, moments: Moments, lams: Array, limits: Li
 def _path(problem: Problem, lams: Array, limits: Limits) -> Solution:
     penalty = problem.penalty
     if penalty is None:  # There is no coefficient to penalise.
-        return jax.vmap(lambda _: newton.minimise(problem, problem.zeros(), limits)[0])(lams)
+        return jax.vmap(lambda _: newton.minimise(problem, None, limits)[0])(lams)
 
     def at(lam: Array) -> Problem:
         return problem.updated(penalty=penalty.updated(lam=lam))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -134,6 +134,15 @@ class Problem(Record):
         """u without any part that only tells coupled outputs apart from their equivalents."""
         return u
 
+    def summing_to_zero(self) -> Self:
+        """A problem whose `project` covers every row of u that is known to sum to zero.
+
+        A ridge that is the same for all outputs keeps them all so, but a weak one's pull is lost
+        in rounding.
+        """
+        ridge = isinstance(self.penalty, Scaled) and self.penalty.quadratic and self.prior is None
+        return self.updated(penalty=None) if ridge and jnp.ndim(self.penalty.lam) < 2 else self  # type: ignore[union-attr]
+
     def penalised(self, u: Float[Array, "P *K"]) -> Float[Array, "M *K"]:
         """The coefficients that the penalty sees."""
         return u[self.free :] if self.transform is None else self.transform @ u[self.free :]
@@ -221,12 +230,13 @@ class Problem(Record):
         pulls = ratio(pulls, jnp.max(jnp.where(self.weights > 0, pulls, 0)))
         return pulls * ratio(self.weights @ pulls, self.weights @ pulls**2)
 
-    def may_be_unbounded(self) -> Array:
-        """Whether some coordinate is free to run to infinity."""
-        bare_intercept = bool(self.free) and self.offset is None
-        if bare_intercept or not isinstance(self.penalty, Scaled):
+    def may_be_unbounded(self, u: Float[Array, " P"], direction: Array) -> Array:
+        """Whether a step from u could be on its way to infinity."""
+        if not isinstance(self.penalty, Scaled):
             return jnp.asarray(True)
-        return jnp.any(self.penalty.lam == 0)
+        # If only the intercept can run away, the coefficients shrink as it does.
+        shrinks = self.penalty_value(u + direction) <= self.penalty_value(u)
+        return jnp.any(self.penalty.lam == 0) | (shrinks & (self.free > 0 and self.offset is None))
 
     def working_response(self, u: Array, damping: Any, reference: Any) -> tuple[Array, Array]:
         """Each row's best next f, and its curvature made positive by Levenberg's damping."""
@@ -282,18 +292,26 @@ class Problem(Record):
 
     def expand(self, u: Float[Array, " P"]) -> Expansion:
         """One pass over the rows."""
-        level = u[0] if self.free else 0
 
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
-            f = jnp.where(weights > 0, dot(block, u), 0)
-            loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
-            curvature = jnp.abs(curvature)
-            varying = f - (level if self.design.constant else level * block[:, 0])
-            terms = [loss, jnp.abs(loss), slope**2, curvature]
-            terms += [curvature * varying**2, curvature * f**2]
-            return dot((weights * slope), block), jnp.sum(jnp.stack(terms) * weights[None], axis=1)
+            slopes, totals = self._totals(u, dot(block, u), block[:, 0], weights, t)
+            return dot(weights * slopes, block), totals
 
-        gradient, totals = self.design.sum_rows(sums, self.weights, self.t)
+        return self._expansion(*self.design.sum_rows(sums, self.weights, self.t))
+
+    def scales_at(self, u: Float[Array, " P"], f: Float[Array, " N"]) -> Expansion:
+        """`expand` from the outputs at u, with no pass over the rows and so no gradient."""
+        totals = self._totals(u, f, self.design.first_column(), self.weights, self.t)[1]
+        return self._expansion(jnp.zeros_like(u), totals)
+
+    def _totals(self, u: Array, f: Array, first: Array, weights: Array, t: Array) -> Any:
+        f = jnp.where(weights > 0, f, 0)
+        loss, (slope, curvature) = self.row_loss(f, t), self.row_derivatives(f, t)
+        curvature, varying = jnp.abs(curvature), f - u[0] * first if self.free else f
+        terms = [loss, jnp.abs(loss), slope**2, curvature, curvature * varying**2, curvature * f**2]
+        return slope, dot(jnp.stack(terms), weights)
+
+    def _expansion(self, gradient: Array, totals: Array) -> Expansion:
         loss, absolute_loss, slopes, curvature, about_level, about_zero = totals
         # With collinear columns, the output at a centre of medians can be far from any row's.
         variation = jnp.minimum(about_level, about_zero)

@@ -1,4 +1,4 @@
-"""Large ridge-penalised problems, where a Hessian costs as much as several passes over the rows.
+"""Large smooth problems, where a Hessian costs as much as several passes over the rows.
 
 BFGS updates keep an old Hessian useful, so a step is one pass. A fresh one is measured only when
 progress slows, and then in float32, since it sets the speed and not the answer. The method gives
@@ -14,8 +14,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import epsilon, map_leaves, ratio, select, when
-from jaxprml.penalties import Scaled
+from jaxprml.arrays import dot, epsilon, map_leaves, ratio, select, when
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.factor import Matrix, factorise
@@ -29,20 +28,20 @@ _MAX_SIZE, _MAX_PASSES = 1024, 80
 _LEAST_PASSES, _SHRINK = 3, 0.2
 # Coupled outputs have so large a Hessian that it is measured on this many rows for each entry of u.
 _ROWS_PER_COORDINATE = 12
+# The last step may be this many times longer in the first Hessian's norm than in the latest's.
+_FADING = 30
 
 
-def applies(problem: Problem, limits: Limits) -> bool:
-    """Whether the problem is strictly convex, tall, and large enough to gain."""
+def applies(problem: Problem, limits: Limits, cold: bool) -> bool:
+    """Whether the problem is convex, tall, and large enough to gain.
+
+    Without a penalty, it takes a `cold` start and float64 to show that there is an optimum.
+    """
     likelihood, rows, size = problem.likelihood, len(problem.t), len(problem.zeros())
-    ridge = problem.penalty is not None and problem.penalty.quadratic and problem.is_plain
+    ridge = problem.penalty.quadratic if problem.penalty else cold and problem.t.itemsize > 4
     large = rows * size**2 >= _LARGE and rows > 4 * size and size <= _MAX_SIZE
-    return (
-        ridge
-        and large
-        and likelihood.log_concave
-        and not likelihood.quadratic
-        and limits.max_steps is None
-    )
+    convex = likelihood.log_concave and not likelihood.quadratic
+    return ridge and large and convex and problem.is_plain and limits.max_steps is None
 
 
 class Memory(NamedTuple):
@@ -52,11 +51,19 @@ class Memory(NamedTuple):
     age: Array
     #: `Expansion.scale` at the time.
     scale: Array
+    #: The first measurement, which still sees the directions whose curvature has faded since.
+    first: Matrix
 
     @classmethod
     def empty(cls, problem: Problem) -> "Memory":
         """The memory before any measurement."""
-        return cls(jnp.diag(problem.zeros()), jnp.int32(-1), jnp.zeros((), problem.t.dtype))
+        blank = jnp.diag(problem.zeros())
+        return cls(blank, jnp.int32(-1), jnp.zeros((), blank.dtype), blank)
+
+    def is_weak(self, problem: Problem, lam: Float[Array, " P"]) -> Array:
+        """Whether some penalty is too weak to make up for an error in the Hessian."""
+        least = epsilon(lam) ** 0.5 * jnp.diagonal(self.first)
+        return jnp.any(problem.penalised(lam - least) <= 0)
 
 
 class _Point(NamedTuple):
@@ -70,59 +77,61 @@ class _Point(NamedTuple):
     size: Array
 
 
-def rough_copy(problem: Problem) -> Design:
-    """The rows that Hessians are measured on."""
-    return Design(problem.design.matrix(_sample(problem)).astype(jnp.float32))
-
-
-def _sample(problem: Problem) -> slice:
+def _stride(problem: Problem) -> int:
+    """A Hessian is measured on one row in this many."""
     stride = len(problem.t) // (_ROWS_PER_COORDINATE * len(problem.zeros()))
-    return slice(None, None, max(1, stride) if problem.likelihood.outputs else 1)
+    return max(1, stride) if problem.likelihood.outputs else 1
 
 
-def _measure(problem: Problem, rough: Design, u: Array) -> Matrix:
-    rows = _sample(problem)
+def _measure(problem: Problem, u: Array) -> tuple[Matrix, Array]:
+    """The loss's Hessian, and `Expansion.scale`."""
+    if isinstance(problem, CoupledProblem):
+        return _measure_coupled(problem, u), problem.expand(u).scale
+    f = jnp.where(problem.weights > 0, problem.design.times(u), 0)
+    curvatures, point = problem.row_derivatives(f, problem.t)[1], problem.scales_at(u, f)
+    # A cold start may be far from any row that curves, as for Huber's loss.
+    lack = point.reference / 2 - jnp.average(curvatures, weights=problem.weights)
+    curvatures += jnp.where(u.any(), 0, jnp.maximum(lack, 0))
+    hessian = problem.design.gram((problem.weights * curvatures).astype(jnp.float32))
+    return hessian.astype(u.dtype), point.scale
+
+
+def _measure_coupled(problem: CoupledProblem, u: Array) -> Matrix:
+    rows = slice(None, None, _stride(problem))
     share = ratio(jnp.sum(problem.weights), jnp.sum(problem.weights[rows]))
-    weights = share * problem.weights[rows]
-    small = problem.updated(design=rough, t=problem.t[rows], weights=weights, penalty=None)
-    small, u = map_leaves(lambda a: a.astype(jnp.float32), (small, u))
-    hessian = small.hessian(u, None).astype(problem.t.dtype)
-    if not isinstance(problem, CoupledProblem):
-        return hessian
+    design, weights = Design(problem.design.matrix(rows)), share * problem.weights[rows]
+    small = problem.updated(design=design, t=problem.t[rows], weights=weights, penalty=None)
+    small, rough = map_leaves(lambda a: a.astype(jnp.float32), (small, u))
+    hessian = small.hessian(rough, None).astype(u.dtype)
     # Any curvature will do along the shifts that steps leave out.
     unseen = jnp.eye(problem.count, dtype=hessian.dtype) - problem.visible
     typical = jnp.mean(problem.table(jnp.diagonal(hessian)), axis=1)
-    stiffness = jnp.where(_sums_to_zero(problem).unpenalised, typical, 0)
+    stiffness = jnp.where(problem.summing_to_zero().unpenalised, typical, 0)
     return hessian + jnp.kron(jnp.diag(stiffness), unseen)
 
 
-def _sums_to_zero[P: Problem](problem: P) -> P:
-    """A problem whose `project` covers every row of u that is known to sum to zero.
-
-    A ridge that is the same for all outputs keeps them all so, but its pull could be lost in the
-    rounding of the Hessian.
-    """
-    alike = isinstance(problem.penalty, Scaled) and jnp.ndim(problem.penalty.lam) < 2
-    return problem.updated(penalty=None) if alike else problem
-
-
-def minimise(
-    problem: Problem, u: Array, memory: Memory, rough: Design, limits: Limits
-) -> tuple[Solution, Memory]:
+def minimise(problem: Problem, u: Array, memory: Memory, limits: Limits) -> tuple[Solution, Memory]:
     """The minimiser, from u and whatever `memory` holds of a nearby problem."""
-    tol, eps, project = limits.tolerance(u), epsilon(u), _sums_to_zero(problem).project
+    tol, eps, project = limits.tolerance(u), epsilon(u), problem.summing_to_zero().project
     lam = jax.grad(problem.penalty_value)(jnp.ones_like(u))
     # Close to the optimum, the updates know more than a sample of the rows would.
-    sampled = len(rough.features) < len(problem.t)
-    close, shrink = (3e-3, 2 * _SHRINK) if sampled else (math.sqrt(eps), _SHRINK)
+    close, shrink = (3e-3, 2 * _SHRINK) if _stride(problem) > 1 else (math.sqrt(eps), _SHRINK)
 
     def direction(hessian: Matrix, gradient: Array) -> Array:
         lower = lax.linalg.cholesky((hessian + jnp.diag(lam)).T, symmetrize_input=False)
         return -project(cho_solve((lower, True), project(gradient)))
 
-    def afresh(point: tuple[Array, Array]) -> tuple[Memory, Array]:
-        hessian, scale = _measure(problem, rough, point[0]), problem.expand(point[0]).scale
-        return Memory(hessian, jnp.int32(1), scale), direction(hessian, point[1])
+    def afresh(point: tuple[Array, Array, Memory]) -> tuple[Memory, Array]:
+        u, gradient, old = point
+        hessian, scale = _measure(problem, u)
+        first = jnp.where(old.age < 0, hessian, old.first)
+        return Memory(hessian, jnp.int32(1), scale, first), direction(hessian, gradient)
+
+    def has_arrived(u: Array, step: Array, size: Array, memory: Memory) -> Array:
+        extent = jnp.abs(u) @ jnp.sqrt(jnp.abs(jnp.diagonal(memory.hessian))) + memory.scale
+        goal = tol * memory.scale + 4 * eps * extent
+        # On the way to infinity, steps shrink only because the curvature does.
+        return (size <= goal) & (step @ dot(memory.first, step) <= (_FADING * goal) ** 2)
 
     def iterate(state: tuple[_Point, Memory, Array, Array]) -> tuple[_Point, Memory, Array, Array]:
         last, memory, passes, _ = state
@@ -138,29 +147,23 @@ def minimise(
 
         far = (size > close * memory.scale) | (memory.age >= _MAX_PASSES // 3)
         slow = (size > shrink * last.size) & far & (memory.age >= _LEAST_PASSES)
-        older = memory._replace(age=memory.age + 1)
-        memory, step = when(fell & ((memory.age < 0) | slow), afresh, (u, gradient), (older, step))
+        doubtful = has_arrived(u, step, size, memory) & memory.is_weak(problem, lam)
+        stale, older = (memory.age < 0) | slow | doubtful, memory._replace(age=memory.age + 1)
+        memory, step = when(fell & stale, afresh, (u, gradient, memory), (older, step))
         point = _Point(u, objective, gradient, step, jnp.sqrt(jnp.abs(gradient @ step)))
 
-        extent = jnp.abs(u) @ jnp.sqrt(jnp.abs(jnp.diagonal(memory.hessian))) + memory.scale
         status = first_status(
-            (fell & (point.size <= tol * memory.scale + 4 * eps * extent), Status.CONVERGED),
+            (fell & has_arrived(u, step, point.size, memory), Status.CONVERGED),
             ((fell & ~jnp.isfinite(point.size)) | (passes >= _MAX_PASSES), Status.ILL_CONDITIONED),
             otherwise=RUNNING,
         )
         return select(fell, point, last._replace(step=last.step / 4)), memory, passes + 1, status
 
     zeros, unknown = jnp.zeros_like(u), jnp.full((), jnp.inf, u.dtype)
-    start = (
-        _Point(project(u), unknown, zeros, zeros, unknown),
-        memory,
-        jnp.int32(0),
-        jnp.int32(RUNNING),
-    )
+    point = _Point(project(u), unknown, zeros, zeros, unknown)
+    start = point, memory, jnp.int32(0), jnp.int32(RUNNING)
     end, memory, passes, status = lax.while_loop(lambda state: state[3] == RUNNING, iterate, start)
-    # Without a penalty on every coefficient, there may be no optimum for the steps to shrink to.
-    trusted = jnp.all(problem.penalised(lam) > 0)
-    trusted &= _is_well_conditioned(memory.hessian + jnp.diag(lam))
+    trusted = _is_determined(problem, memory, lam)
     u = end.u + end.step
     solution = Solution(
         u=u,
@@ -181,11 +184,17 @@ def _bfgs(hessian: Matrix, step: Array, change: Array) -> Matrix:
     return hessian + jnp.where(bend > 0, update, 0)
 
 
-def _is_well_conditioned(hessian: Matrix) -> Array:
-    return factorise(hessian, lambda frame: frame, careful=False).resolved
+def _is_determined(problem: Problem, memory: Memory, lam: Array) -> Array:
+    """Whether small steps mean that the one optimum is near, and not that the loss is level."""
+    factor = factorise(memory.hessian + jnp.diag(lam), lambda frame: frame, careful=False)
+    # Rounding gives a float32 Hessian some curvature in every direction, even one with none.
+    measured = factor.condition**2 <= 1e-2 / float(jnp.finfo(jnp.float32).eps)
+    # A lam of 0 was not known when the method was chosen.
+    foreseen = jnp.all(problem.penalised(lam) > 0) | (problem.penalty is None)
+    return factor.resolved & foreseen & (measured | ~memory.is_weak(problem, lam))
 
 
-def follow(problem: Problem, lams: Float[Array, " L"], rough: Design) -> Solution:
+def follow(problem: Problem, lams: Float[Array, " L"]) -> Solution:
     """The solution at each of `lams`, each from the parabola through the last three."""
     assert problem.penalty is not None
     # The objective is then exact to rounding, and the last step, which costs nothing, adds a digit.
@@ -200,7 +209,7 @@ def follow(problem: Problem, lams: Float[Array, " L"], rough: Design) -> Solutio
         near = (last - y <= 1) & (last - y > 0)
         guess = u + jnp.where(near, (y - last) * (slope + (y - before) * bend), 0)
         own = problem.updated(penalty=penalty.updated(lam=lam))
-        solution, memory = minimise(own, guess, memory, rough, limits)
+        solution, memory = minimise(own, guess, memory, limits)
         # Newton's divided differences, which are 0 until there are points enough.
         new_slope = jnp.where(near, (solution.u - u) / (y - last), 0)
         new_bend = jnp.where(near & slope.any(), (new_slope - slope) / (y - before), 0)

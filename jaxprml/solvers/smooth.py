@@ -18,9 +18,7 @@ from jaxprml.solvers.problem import Limits, Problem, Solution
 def solve(problem: Problem, init: Array | None, limits: Limits) -> Solution:
     """The minimiser of least norm, differentiable in everything that `problem` holds."""
     fixed, init = lax.stop_gradient((problem, init))
-    solution, factor = in_chunks(
-        newton.minimise, fixed, fixed.zeros() if init is None else init, limits
-    )
+    solution, factor = in_chunks(newton.minimise, fixed, init, limits)
     # A singular problem minimises the norm subject to a zero gradient. Its derivatives must
     # follow the null space as it turns, so the point that is stationary is (u, multipliers).
     pull = jax.grad(fixed.norm)(solution.u)
