@@ -358,11 +358,11 @@ def to_device(values: Any, dtype: Any) -> Any:
         return values if values.dtype == dtype else values.astype(dtype)
     if values.dtype == dtype and values.nbytes <= _SMALL_BYTES:
         return values.copy()
-    # On CPU, JAX adopts a 64-byte aligned buffer as it is. Its own copy is four times slower.
+    # On CPU, each call adopts a 64-byte aligned buffer as it is. JAX's copy is four times slower.
     size = math.prod(values.shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     copy = buffer[start : start + size].view(dtype).reshape(values.shape)
     with np.errstate(over="ignore"):  # Rows of weight 0 may hold anything.
         copy[...] = values
-    return jax.device_put(copy) if size > _SMALL_BYTES else copy
+    return copy if size <= _SMALL_BYTES or jax.default_backend() == "cpu" else jax.device_put(copy)

@@ -158,7 +158,8 @@ def find_classes(t: Any, given: Classes | None, binary: bool = False) -> Classes
 
 def read_labels(argument: str, t: Any) -> tuple[Any, bool]:
     """The labels as an (N,) array, and whether they came as a column."""
-    wrapped = nw.from_native(t, pass_through=True, allow_series=True)
+    is_array = isinstance(t, np.ndarray | jax.Array)
+    wrapped = t if is_array else nw.from_native(t, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.DataFrame) and len(wrapped.columns) == 1:
         return read_labels(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
     labels: Any

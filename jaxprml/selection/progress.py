@@ -30,7 +30,8 @@ def progress(total: int | None, unit: str) -> Iterator[Callable[[int], Any]]:
             while not done.wait(1):
                 bar.update(0)
 
-        threading.Thread(target=tick, daemon=True).start()
+        if not bar.disable:
+            threading.Thread(target=tick, daemon=True).start()
         try:
             yield bar.update
         finally:

@@ -13,7 +13,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import compiled, shortcut
+from jaxprml.arrays import compiled, map_leaves, shortcut
 from jaxprml.devices import require_mesh
 from jaxprml.inputs import Data, Inputs
 from jaxprml.models.base import Factored, Model, classes_of
@@ -142,7 +142,11 @@ def _evaluate(job: Job, axes: list[Axis], inputs: Inputs) -> tuple[Sweep, Factor
         batches = tuple(part.fits.updated(input_names=inputs.x.names) for part in parts)  # type: ignore[union-attr]
         fits = FitGrid(batches, shape, looped) if looped else batches[0]
     result = Sweep(status, scores, fits, paths=paths)
-    return jax.device_put(result), None if looped else parts[0].factors
+    return _on_device(result), None if looped else parts[0].factors
+
+
+def _on_device[T](tree: T) -> T:
+    return map_leaves(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
 
 
 def _changed(model: Model, changes: Mapping[str, Any], inputs: Inputs) -> Model:
@@ -185,7 +189,7 @@ def _with_best(
         fit = refit(model, inputs, factors)
     edges = [axis.path for axis, i in chosen if not traced and axis.ends_at(i)]
     notes = [f"The best {path} is on the edge of the grid: extend the grid." for path in edges]
-    return result.updated(best_score=jax.device_put(score), best_fit=fit), notes
+    return result.updated(best_score=_on_device(score), best_fit=fit), notes
 
 
 def _least(scores: Array, rank: int) -> tuple[tuple[Any, ...], Any]:

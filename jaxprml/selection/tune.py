@@ -112,7 +112,7 @@ def tune(
         (space, state), factors = _search_traced(fixed), None
     else:
         plan, state = _search_on_host(fixed)
-        _report(jax.device_get(state.lanes), model, inputs)
+        _report(state.lanes, model, inputs)
         space, factors = plan.space, plan.factors if judge.fits_once else None
     result = _collect(task, space, state, attach=is_traced(task))
     best_model = replace(model, result.best_params)
@@ -156,20 +156,21 @@ def _search_traced(task: Task) -> tuple[Space, State]:
 
 def _report(lanes: Any, model: Model, inputs: Inputs) -> None:
     """Raise if no point could be scored, and warn if the search stopped short."""
-    if (unscored := lanes.best.score == np.inf).any():
-        worst = np.max(lanes.status[unscored])
+    score, status, sloped = map(np.asarray, (lanes.best.score, lanes.status, lanes.sloped))
+    if (unscored := score == np.inf).any():
+        worst = np.max(status[unscored])
         if worst == Status.DIVERGED:
             raise ValueError(
                 "No point has a finite score and gradient. A held-out row may have probability 0, "
                 "as it does if its class is absent from the training rows."
             )
         raise_if_failed(worst, model, inputs, "Every fit of the search")
-    if not lanes.sloped.any():
+    if not sloped.any():
         raise ValueError(
             "The criterion has no gradient in these paths: it was 0 at every point tried. Use a "
             "smooth loss in place of a count of errors, widen any bounds, or use jp.sweep."
         )
-    if codes := set(lanes.status[lanes.sloped].tolist()) - {Status.CONVERGED}:
+    if codes := set(status[sloped].tolist()) - {Status.CONVERGED}:
         names = " and ".join(Status(code).name for code in sorted(codes))
         remedy = "Raise max_steps."
         if codes != {Status.MAX_STEPS}:
