@@ -169,12 +169,12 @@ def minus_hinge(model, x, t):
     return -np.mean(np.maximum(1 - (2 * t - 1) * model.decision_function(x), 0))
 
 
-def peer_grid(make, tol):
+def peer_grid(make, tol, jobs=-1):
     from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
     def solve(x, t, folds):
         search = GridSearchCV(
-            make(tol=tol), GRID, scoring=minus_hinge, cv=PredefinedSplit(folds), n_jobs=-1
+            make(tol=tol), GRID, scoring=minus_hinge, cv=PredefinedSplit(folds), n_jobs=jobs
         ).fit(x, t)
         return {"hinge": -search.cv_results_["mean_test_score"].reshape(len(GRID["C"]), -1)}
 

@@ -1,7 +1,8 @@
 """The wide table: every verb and model, on inputs that nobody tuned for. `make bench ARGS=wide`.
 
-Each task runs eagerly at about 100 x 10 (`-small`) and at its usual size (`-usual`). Four fits then
-vary one thing at a time, as `VARIANTS` lists. The method is the main table's, except that:
+Each task runs eagerly at about 100 x 10 (`-small`), at its usual size (`-usual`) and on ten times
+those rows (`-tall`). Four fits then vary one thing at a time, as `VARIANTS` lists. The method is
+the main table's, except that:
 
 - All contenders share one process (see `bench.inline`), so the peers are those of our own
   environment. Compiled programs are dropped between rows, so a first call compiles all it needs.
@@ -110,9 +111,12 @@ def real(task):
     return with_data(task, load=load)
 
 
-SIZES = {"small": partial(with_data, shape=SMALL), "usual": with_data}
-VARIANTS = {
+SIZES = {
+    "small": partial(with_data, shape=SMALL),
+    "usual": with_data,
     "tall": partial(resized, rows=10),
+}
+VARIANTS = {
     "wide": partial(with_data, shape=WIDE),
     "collinear": partial(with_data, correlation=0.99),
     "float32": in_float32,

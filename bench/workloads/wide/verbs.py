@@ -1,7 +1,9 @@
 """The wide table's other tasks: predictions, posteriors, searches, resampling and the modules."""
 
+import tempfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -123,6 +125,24 @@ def statsmodels(name, method, *tol):
         return {"coef": fit.params[1:], "covariance": fit.cov_params()}
 
     return solve
+
+
+def our_log_density():
+    """What a sampler asks for at each step."""
+    import jax
+
+    import jaxprml as jp
+
+    def density(coef, x, t):
+        return jp.log_likelihood(jp.Linear(None, jp.likelihoods.Bernoulli()), coef, 0.0, x, t)
+
+    both = jax.jit(jax.value_and_grad(density))
+    return lambda x, t, coef: dict(zip(("value", "gradient"), both(coef, x, t), strict=True))
+
+
+def log_density(x, t, coef):
+    f = x @ coef
+    return {"value": np.sum(t * f - np.logaddexp(0, f)), "gradient": (t - 1 / (1 + np.exp(-f))) @ x}
 
 
 # Scores and searches
@@ -257,6 +277,13 @@ def our_stream(jp, x, t):
     return fits.coefficients(jp.streaming.fit(state), x)
 
 
+def our_round_trip(jp, x, t):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "fit.npz"
+        jp.save(path, jp.fit(jp.Linear(), x, t))
+        return fits.coefficients(jp.load(path), x)
+
+
 def beliefs(x, t):
     """Probabilities over as many classes as x has columns, and a loss matrix for them."""
     p = np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
@@ -365,6 +392,10 @@ TASKS = [
         coef=1e-3,  # What an objective within 1e-6 allows.
         covariance=1e-3,
     ),
+    task(
+        *("log-density", USUAL, labels, lambda x, t: {"coef": x[0] / x.shape[1]}),
+        *(agreement(lambda: log_density), our_log_density),
+    ),
     against(
         "score", USUAL, numbers, unit_lam, our_score, plain("cross_val_predict", cross_validated)
     ),
@@ -381,6 +412,13 @@ TASKS = [
     borrowed(
         *(LOGISTIC_CV, "sweep-logistic", (5_000, 30), labels, grid(1e3, 1e-2)),
         [logistic_cv.peer(solver, sparse=False) for solver in ("newton-cholesky", "lbfgs")],
+    ),
+    borrowed(
+        *(svm.WORKLOADS[-1], "sweep-svm", (200, 20), labels, lambda x, t: {"folds": folds(t)}),
+        [
+            Contender(name, partial(svm.peer_grid, svm.libsvm, jobs=jobs), svm.TOLERANCES)
+            for name, jobs in [("GridSearchCV, all cores", -1), ("GridSearchCV", 1)]
+        ],
     ),
     borrowed(EVIDENCE, "tune-evidence", USUAL, numbers, fixed()),
     task(
@@ -413,6 +451,10 @@ TASKS = [
     task(
         *("streaming", (100_000, 50), numbers, fixed()),
         *(partial(least_squares.make_judge, 0.0), ours(our_stream)),
+    ),
+    task(
+        *("save-load", USUAL, numbers, fixed()),
+        *(partial(least_squares.make_judge, 0.0), ours(our_round_trip)),
     ),
     borrowed(large.WORKLOADS[1], "sgd", (100_000, 20), numbers, fixed()),
     task(
