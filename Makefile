@@ -16,8 +16,10 @@ demo: .venv/installed-demo
 	@$(BIN)/python examples/demo.py
 
 # A file's tests stay on one worker, since they share compiled programs. Compiling is most of
-# their time, so LLVM's optimiser is off. The notebooks and test-install run with it on.
+# their time, so the programs are kept for the next run, and LLVM's optimiser is off. The notebooks
+# and test-install run with it on.
 test: .venv/installed-test
+	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/build/compiled JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
 	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 test-install: .venv/installed-build
