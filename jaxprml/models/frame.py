@@ -169,7 +169,7 @@ class Frame(Record):
     def to_raw(self, basis: BasisLike, u: Float[Array, "P *K"]) -> Float[Array, "P *K"]:
         """The intercept, if any, and then the coefficients that users see."""
         if self.center is not None:
-            u = u.at[0].add(-self.center @ u[1:])
+            u = u.at[0].add(-dot(u[1:].T, self.center))
         matrix = self.monomials(basis)
         return u if matrix is None else matrix @ u
 
