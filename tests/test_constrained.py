@@ -1,10 +1,12 @@
 """`jp.constrained` against PRML's examples, SciPy, duality and finite differences."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import assert_close, derivative_checker
+from common import assert_close
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
@@ -180,6 +182,12 @@ def test_no_optimum_is_reported(name, dtype):
     assert np.isfinite(run(forms, strict=False, dtype=dtype).x).all()
 
 
+@pytest.mark.parametrize("gap", [1e-3, 1e-2])
+def test_a_far_start_does_not_excuse_constraints_that_disagree(gap):
+    forms = quadratics(lambda a, b, c: (a * a + b * b + c * c, [], [1 + gap - a - b, a + b - 1]))
+    assert not run(forms, [2e3, -1e3, 3e3], dtype=np.float32).ok
+
+
 def test_other_failures_are_reported():
     short = run(random_convex(0), max_steps=2)
     assert (short.status, short.steps, short.infeasible) == (Status.MAX_STEPS, 2, False)
@@ -283,47 +291,88 @@ def test_maximum_entropy_in_a_plain_float32_call():
     assert best.inequality_multipliers.shape == best.active.shape == (0,)
 
 
-def hock_schittkowski_71(radius, volume, tilt):
+def hock_schittkowski_71(parameters):
+    """`parameters()` gives the squared radius, the least volume and a tilt."""
+
     def sphere(x):
-        return x @ x - radius
+        return x @ x - parameters()[0]
 
     return minimize(
-        lambda x: x[0] * x[3] * jnp.sum(x[:3]) + tilt * x[2],
+        lambda x: x[0] * x[3] * jnp.sum(x[:3]) + parameters()[2] * x[2],
         [1, 5, 5, 1],
-        equalities=[sphere, lambda x: tilt * sphere(x)],  # The second is redundant.
-        inequalities=[lambda x: volume - jnp.prod(x), lambda x: 1 - x, lambda x: x - 5],
+        equalities=[sphere, lambda x: parameters()[2] * sphere(x)],  # The second is redundant.
+        inequalities=[lambda x: parameters()[1] - jnp.prod(x), lambda x: 1 - x, lambda x: x - 5],
     )
 
 
-def test_first_and_second_derivatives():
-    def summary(radius, volume, tilt):
-        best = hock_schittkowski_71(radius, volume, tilt)
-        return best.value + jnp.sum(jnp.sin(best.x)) + best.inequality_multipliers[0] ** 2
-
-    derivative_checker(summary)({"radius": 40, "volume": 25, "tilt": 1})
+CENTER, STEP = np.array([40.0, 25, 1]), 1e-4
 
 
-def test_lanes_fail_alone_and_multipliers_are_sensitivities():
-    volumes = np.array([25, 200, np.nan])
+@pytest.fixture(scope="module")
+def lanes():
+    """HS71 with its derivatives: at `CENTER`, infeasible, invalid, and a step up and down."""
+    moves = np.diag(STEP * CENTER)
+    table = np.vstack([CENTER, [40, 200, 1], [40, np.nan, 1], CENTER + moves, CENTER - moves])
 
     def lane(index):  # The functions close over a traced integer too.
-        def value(extra):
-            best = hock_schittkowski_71(40.0, jnp.asarray(volumes)[index] + extra, 1.0)
-            return best.value, best
+        def summaries(extra):
+            best = hock_schittkowski_71(lambda: jnp.asarray(table)[index] + extra)
+            mixed = best.value + jnp.sum(jnp.sin(best.x)) + best.inequality_multipliers[0] ** 2
+            values = jnp.stack([best.value, mixed])
+            return values, (values, best)
 
-        return jax.grad(value, has_aux=True)(0.0)
+        def first_order(extra):
+            reverse, (values, best) = jax.jacrev(summaries, has_aux=True)(extra)
+            return (values, reverse), (values, reverse, best)
 
-    slopes, best = jax.device_get(jax.jit(jax.vmap(lane))(np.arange(3)))
-    assert best.status.tolist() == [Status.CONVERGED, Status.NO_OPTIMUM, Status.INVALID_INPUT]
+        (forward, second), (values, reverse, best) = jax.jacfwd(first_order, has_aux=True)(
+            np.zeros(3)
+        )
+        return {"values": values, "forward": forward, "reverse": reverse, "second": second}, best
+
+    derivatives, best = jax.device_get(jax.jit(jax.vmap(lane))(np.arange(len(table))))
+    return SimpleNamespace(**derivatives, best=best)
+
+
+def test_first_and_second_derivatives(lanes):
+    pairs = (
+        (lanes.forward, lanes.values),
+        (lanes.reverse, lanes.values),
+        (lanes.second, lanes.reverse),
+    )
+    for found, of in pairs:
+        expected = np.moveaxis(of[3:6] - of[6:], 0, -1) / (2 * STEP * CENTER)
+        assert_allclose(found[0], expected, rtol=1e-6, atol=1e-9, equal_nan=False)
+
+
+def test_lanes_fail_alone_and_multipliers_are_sensitivities(lanes):
+    best = lanes.best
+    assert best.status[:3].tolist() == [Status.CONVERGED, Status.NO_OPTIMUM, Status.INVALID_INPUT]
     assert_close(best.value[0], 17.0140173, 1e-8)
     assert_close(best.x[0], [1, 4.7429996, 3.8211500, 1.3794083], 1e-7)
-    assert_close(slopes[0], best.inequality_multipliers[0, 0])
-    assert np.isnan([slopes[1:], best.value[1:]]).all()
+    assert_close(lanes.reverse[0, 0, 1], best.inequality_multipliers[0, 0])
+    assert np.isnan([lanes.reverse[1:3, 0, 1], best.value[1:3]]).all()
+
+
+def one_variable(x0, square=0.0, cubic=0.0, soft=0.0, lower=-np.inf, upper=np.inf):
+    """A plain call in float32, where Newton's method soon cannot tell a small slope from 0."""
+    with jax.enable_x64(False):
+        return minimize(
+            lambda x: square * x**2 + cubic * (x - 1) ** 3 + soft * jax.nn.softplus(-x),
+            x0,
+            inequalities=[lambda x: x - upper, lambda x: lower - x],
+        )
 
 
 def test_an_infeasible_plain_call_raises_with_x64_off():
-    with jax.enable_x64(False), pytest.raises(jp.FitError, match=r"NO_OPTIMUM: .* infeasible"):
-        minimize(jnp.square, 0, inequalities=[lambda x: x, lambda x: 1 - x])
+    with pytest.raises(jp.FitError, match=r"NO_OPTIMUM: .* infeasible"):
+        one_variable(0, square=1.0, lower=1.0, upper=0.0)
+
+
+@pytest.mark.parametrize(("x0", "term"), [(1.001, "cubic"), (3, "cubic"), (0, "soft")])
+def test_an_inflection_or_a_level_infinity_is_no_minimum(x0, term):
+    with pytest.raises(jp.FitError, match=r"NO_OPTIMUM: .* unbounded"):
+        one_variable(x0, **{term: 1.0})
 
 
 @pytest.mark.parametrize(
@@ -368,16 +417,6 @@ def test_cancelling_curvature_does_not_excuse_a_wrong_minimum():
                 best = jax.device_get(svm_dual(a, y, C, start))
             if best.ok or C == 1e3:
                 assert_allclose(best.value, C * least, rtol=1e-2, err_msg=str((seed, C, start)))
-
-
-def test_an_inflection_or_a_level_infinity_is_no_minimum():
-    # In float32, Newton's method reaches either within a few steps.
-    def f(x, cubic):
-        return cubic * (x - 1) ** 3 + (1 - cubic) * jax.nn.softplus(-x)
-
-    status = jax.jit(lambda x0, cubic: minimize(lambda x: f(x, cubic), x0).status)
-    for x0, cubic in (1.001, 1), (3, 1), (0, 0):
-        assert status(np.float32(x0), np.float32(cubic)) == Status.NO_OPTIMUM
 
 
 def assert_nearest_on_the_line(f, point, scale=1.0):

@@ -78,11 +78,13 @@ def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
         reach = jnp.maximum(first_lengths, jnp.abs(end.x - x0))
         local = first_units.moved(point, program.bends(end.x), reach, units.objective)
 
-        found = kkt.polish(program, local, end.x, multipliers, eps ** (1 - state.lenience))
+        found, conflict = kkt.polish(
+            program, local, end.x, multipliers, eps ** (1 - state.lenience)
+        )
         # Newton's method would as soon find a maximum, so it only counts if it stays close.
         close = jnp.all(jnp.abs(found.point.x - end.x) <= 1e-2 * reach)
         residual = found.residual(program, local, 1)
-        passable = settled & close & (residual <= tol)
+        passable = settled & close & (jnp.maximum(residual, conflict) <= tol)
         converged, swamped, active = examine(found, local, residual, reach, state.lenience)
         converged, swamped = passable & converged, passable & swamped
 

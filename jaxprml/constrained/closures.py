@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, Literal, Var, subjaxprs
+import numpy as np
+from jax.extend.core import Jaxpr, Literal, Var
 
 from jaxprml.arrays import precise
 
@@ -22,10 +23,6 @@ class Code(NamedTuple):
         leaves = jax.core.eval_jaxpr(self.jaxpr, [], *constants, *jax.tree.leaves(x))
         return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
 
-    def is_nested(self) -> bool:
-        """Whether it calls other traced functions."""
-        return any(True for _ in subjaxprs(self.jaxpr))
-
     def outline(self) -> Hashable:
         """A key that is equal only for the same operations on the same types.
 
@@ -35,12 +32,16 @@ class Code(NamedTuple):
         variables = [*jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
         places = {v: place for place, v in enumerate(variables)}
 
-        def names(atoms: Any) -> Hashable:
-            return tuple((a.aval, repr(a.val)) if type(a) is Literal else places[a] for a in atoms)
+        def name(atom: Any) -> Hashable:
+            if isinstance(atom, Literal):
+                return atom.aval, np.asarray(atom.val).tobytes()
+            return places[atom]
 
-        steps = ((e.primitive, names(e.invars), e.ctx, *e.params.items()) for e in jaxpr.eqns)
+        steps = (
+            (e.primitive, (*map(name, e.invars),), e.ctx, *e.params.items()) for e in jaxpr.eqns
+        )
         types = tuple(v.aval for v in variables)
-        return jax.tree.structure(self.result), types, names(jaxpr.outvars), *steps
+        return jax.tree.structure(self.result), types, (*map(name, jaxpr.outvars),), *steps
 
 
 def split(function: Callable[[Any], Any], x: Any) -> tuple[Code, list[Any]]:
@@ -58,5 +59,8 @@ def split(function: Callable[[Any], Any], x: Any) -> tuple[Code, list[Any]]:
         return variable
 
     eqns = [eqn.replace(invars=[*map(lifted, eqn.invars)]) for eqn in jaxpr.eqns]
-    jaxpr = jaxpr.replace(constvars=[], invars=[*constants, *jaxpr.invars], eqns=eqns)
+    outvars = [*map(lifted, jaxpr.outvars)]
+    jaxpr = jaxpr.replace(
+        constvars=[], invars=[*constants, *jaxpr.invars], eqns=eqns, outvars=outvars
+    )
     return Code(jaxpr, result), list(constants.values())

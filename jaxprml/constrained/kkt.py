@@ -82,15 +82,17 @@ def _with_objective(multipliers: Array) -> Float[Array, " 1+m"]:
     return jnp.pad(multipliers, (1, 0), constant_values=1)
 
 
-def polish(program: Program, units: Units, x: Array, multipliers: Array, floor: Array) -> Candidate:
-    """The best point that Newton's method finds on the constraints that bind.
+def polish(
+    program: Program, units: Units, x: Array, multipliers: Array, floor: Array
+) -> tuple[Candidate, Array]:
+    """The best point that Newton's method finds on the constraints that bind, and their conflict.
 
     Ascent alone leaves an error of rho times the rounding in the multipliers.
     """
     eps, n = epsilon(x), len(x)
 
     def step(state: Any) -> Any:
-        x, multipliers, best, least, count, failures = state
+        x, multipliers, best, conflict, least, count, failures = state
         now = Candidate.at(program, x, multipliers)
         residual, point = now.residual(program, units, floor), now.point
         better = (residual < least) | (count == 0)
@@ -100,7 +102,11 @@ def polish(program: Program, units: Units, x: Array, multipliers: Array, floor: 
         return (
             x + move[:n],
             program.clip(multipliers + move[n:]),
-            *select(better, (now, residual), (best, least)),
+            *select(
+                better,
+                (now, _conflict(point, held, move[:n], units), residual),
+                (best, conflict, least),
+            ),
             count + 1,
             jnp.where(residual < 0.9 * least, 0, failures + 1),
         )
@@ -109,8 +115,20 @@ def polish(program: Program, units: Units, x: Array, multipliers: Array, floor: 
         *_, least, count, failures = state
         return (least > eps) & (count < _MAX_STEPS) & (failures < 3)
 
-    start = x, multipliers, blank(program, x), jnp.asarray(jnp.inf, x.dtype), 0, 0
-    return lax.while_loop(unfinished, step, start)[2]
+    infinite = jnp.asarray(jnp.inf, x.dtype)
+    start = x, multipliers, blank(program, x), infinite, infinite, 0, 0
+    return lax.while_loop(unfinished, step, start)[2:4]
+
+
+def _conflict(point: Point, held: Bool[Array, " m"], move: Array, units: Units) -> Array:
+    """The worst miss that Newton's `move` leaves, as when dependent constraints disagree.
+
+    The units of a far start would excuse it, so they shrink to the size of x, unless that is 0.
+    """
+    size = jnp.max(jnp.abs(point.x) / units.x)
+    size = jnp.where(size > epsilon(size) ** 0.75, jnp.minimum(size, 1), 1)
+    left = point._replace(values=point.values + point.slopes @ move)
+    return jnp.max(jnp.where(held, jnp.abs(misses(left, jnp.abs(point.x) + size * units.x)), 0))
 
 
 def blank(program: Program, x: Array) -> Candidate:

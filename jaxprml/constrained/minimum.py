@@ -120,7 +120,7 @@ def _solver(code: Code, constants: list[Any], x0: Any, plain: bool) -> Any:
         known.append(compiled(functools.partial(_minimize, code)))
         # Nested functions that are defined anew differ in outline, but may still lower alike.
         # What a callback does is not part of that text, nor are higher rules of differentiation.
-        if plain and code.is_nested() and "callback" not in (text := _lowered(code, constants, x0)):
+        if plain and "callback" not in (text := _lowered(code, constants, x0)):
             twins = _shared(text)
             known[:] = twins[:] = twins or known
     return known[0]

@@ -45,7 +45,11 @@ def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
     def iterate(state: _State) -> _State:
         now, steps = Candidate.at(program, state.x, state.multipliers), state.steps + 1
         residual = now.residual(program, units, eps)
-        going = (residual > bar) & (steps < max_steps)
+        # A residual that creeps under the bar hides an error along a nearly flat direction.
+        creeping = (
+            (residual > 2 * eps) & (1.5 * residual < state.residual) & (state.residual < eps**0.5)
+        )
+        going = ((residual > bar) | creeping) & (steps < max_steps)
         x, multipliers, going = when(
             going, advance, now, (state.x, state.multipliers, jnp.asarray(False))
         )
