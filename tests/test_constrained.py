@@ -274,7 +274,8 @@ def test_the_svm_dual_closes_its_gap():
         assert_close(-best.value, w @ w / 2 + c * hinge.sum(), 1e-10)
     assert fit(1.0).steps <= 3
     # The classes overlap, so there is no hard margin.
-    assert (fit(np.inf).status, fit(np.inf).infeasible) == (Status.NO_OPTIMUM, False)
+    hard = fit(np.inf)
+    assert (hard.status, hard.infeasible) == (Status.NO_OPTIMUM, False)
 
 
 def test_maximum_entropy_in_a_plain_float32_call():
