@@ -442,6 +442,22 @@ def test_new_arrays_and_numbers_are_seen_without_compiling(caplog):
     assert "XLA compilation" not in caplog.text
 
 
+def test_a_large_array_inside_a_nested_function_is_never_stale():
+    for points in np.linspace(0, 2, 200), np.linspace(0, 4, 200):
+        best = minimize(jax.jit(lambda x, points=points: jnp.sum((x - points) ** 2)), 0.0)
+        assert_allclose(best.x, points.mean())
+
+
+def test_changing_an_earlier_call_s_array_does_not_reach_a_later_call():
+    def root(squares, x0):
+        return minimize(jax.jit(lambda x: jnp.sum((x**2 - squares) ** 2)), x0).x
+
+    squares = np.ones(3)
+    assert_allclose(root(squares, 1.2), 1)
+    squares[:] = 4
+    assert_allclose(root(np.ones(3), 0.1), 1)  # It is not convex there, so a new method compiles.
+
+
 def test_values_inside_nested_functions_and_rules_are_never_stale(caplog):
     def check(point, pull):
         inner = jax.jit(lambda x: x - point)

@@ -100,33 +100,40 @@ def minimize(
     if not any(leaf.size for leaf in jax.tree.leaves(x0)):
         raise ValueError("x0 is empty, so there is nothing to minimise over.")
     code, constants = split(functions, x0)
-    limits = read_limits(tol, max_steps)
-    plain = not (is_traced((constants, x0, limits, strict)) or under_jit())
-    run = functools.partial(_solver(code, constants, x0, plain), constants, x0, limits, strict)
-    # Where the status can be read, the careful method is compiled only if it is needed.
-    result: Minimum = run(
-        methods=(sequential.solve,) if plain else (sequential.solve, ascent.solve)
-    )
-    if plain and int(result.status) == RUNNING:
-        result = run(methods=(ascent.solve,))
+    args = constants, x0, read_limits(tol, max_steps), strict
+    if is_traced(args) or under_jit():
+        result = _jitted(code)(*args, methods=(sequential.solve, ascent.solve))
+    else:  # The status can be read, so the careful method is compiled only if it is needed.
+        result = _executable(code, args, sequential.solve)(*args)
+        if int(result.status) == RUNNING:
+            result = _executable(code, args, ascent.solve)(*args)
     raise_if_failed(result, strict)
-    return result
+    return result  # type: ignore[no-any-return]
 
 
-def _solver(code: Code, constants: list[Any], x0: Any, plain: bool) -> Any:
-    """The jitted solver. Each call brings new functions, and those with the same code share one."""
-    known = _shared((code.outline(), plain))
-    if not known:
-        known.append(compiled(functools.partial(_minimize, code)))
-        # Nested functions that are defined anew differ in outline, but may still lower alike.
-        # What a callback does is not part of that text, nor are higher rules of differentiation.
-        if plain and "callback" not in (text := _lowered(code, constants, x0)):
-            twins = _shared(text)
-            known[:] = twins[:] = twins or known
+def _jitted(code: Code) -> Any:
+    """The solver. Each call brings new functions, and those with the same outline share one."""
+    known = _shared(code.outline())
+    known[:] = known or [compiled(functools.partial(_minimize, code))]
     return known[0]
 
 
-@functools.lru_cache(maxsize=32)
+def _executable(code: Code, args: tuple[Any, ...], method: Any) -> Any:
+    """The solver, compiled now: tracing it later could read an array that has changed since."""
+    leaves, structure = jax.tree.flatten(args)
+    call = method, structure, *((jax.typeof(a), getattr(a, "sharding", None)) for a in leaves)
+    known = _shared((code.outline(), call))
+    if not known:
+        # Nested functions that are defined anew differ in outline, but may still lower alike.
+        # That text leaves out what a callback does, and the values of large constants.
+        text = _lowered(code, *args[:2])
+        twins = [] if "callback" in text or "jax.const" in text else _shared((text, call))
+        solver: Any = compiled(functools.partial(_minimize, code))
+        known[:] = twins[:] = twins or [solver.lower(*args, methods=(method,)).compile()]
+    return known[0]
+
+
+@functools.lru_cache(maxsize=64)
 def _shared(key: Hashable) -> list[Any]:
     """A place for the solver of `key`."""
     return []
