@@ -23,6 +23,8 @@ FAULTS = {
     "a lasso whose whole residual is under the tolerance": (51633, "verified"),
     "a gap that widens while the objective still falls": (53244, "verified"),
     "a concave penalty of strength 0 on nearly dependent columns": (71034, "refused"),
+    "an elastic net whose strong ridge makes coefficients tiny": (61247, "verified"),
+    "the same, with more of them than enter in a round": (60809, "verified"),
     "SVM rounds that rounding undoes": (170274, "verified"),
     "a hard margin with rows far from the rest": (180135, "verified"),
 }

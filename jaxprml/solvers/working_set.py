@@ -74,7 +74,7 @@ def minimise(
     eps = epsilon(start.coef)
     lengths, softness = jnp.sqrt(model.squares), ratio(1, model.squares)
     tall = len(model.squares) <= jnp.count_nonzero(model.roots)
-    stiffness = _stiffness(model, penalty)
+    levers = _levers(model, penalty)
     unpenalised = (penalty.each(jnp.ones_like(lengths)) == 0) & (lengths > 0)
 
     def check_then_solve(state: _State) -> _State:
@@ -84,7 +84,7 @@ def minimise(
             return penalty.prox(point.coef + pull * softness, softness)
 
         def displacement(pull: Array) -> Array:
-            return jnp.abs(target(pull) - point.coef) * jnp.sqrt(stiffness)
+            return jnp.abs(target(pull) - point.coef) * levers
 
         violation = displacement(point.pull)
         worst = jnp.max(violation)
@@ -127,7 +127,7 @@ def minimise(
             eager = ratio(displacement(_FORESIGHT * point.pull), model.magnitude)
             urgency = jnp.where(point.coef == 0, jnp.where(violation > goal, eager + 4, eager), 0)
             working = _working_set(point.support, urgency, sizes[-1])
-            point = _solve_on(working, model, penalty, point, sizes, goal, stiffness)
+            point = _solve_on(working, model, penalty, point, sizes, goal, levers)
             return point._replace(pull=dot(model.columns, point.residual))
 
         running = status == RUNNING
@@ -140,14 +140,16 @@ def minimise(
     return lax.while_loop(lambda s: s.outcome.status == RUNNING, check_then_solve, state).outcome
 
 
-def _stiffness(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
-    """The objective's least curvature along each coefficient, which its moves are measured by.
+def _levers(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
+    """The least change in each pull, over its column's length, per unit of its coefficient.
 
-    By the loss's alone, a coefficient that a strong ridge keeps small would count as 0.
+    Measured by the length alone, a coefficient that a strong ridge keeps small would count as 0.
     """
-    ends = next_to_zero(model.squares), ratio(model.magnitude, jnp.sqrt(model.squares))
+    lengths = jnp.sqrt(model.squares)
+    ends = next_to_zero(lengths), ratio(model.magnitude, lengths)
     bend = jnp.minimum(*(penalty_derivatives(penalty, end)[1] for end in ends))
-    return model.squares + jnp.where((bend > 0) & (bend < jnp.inf) & (model.squares > 0), bend, 0)
+    levers = lengths + ratio(bend, lengths)
+    return jnp.where((bend > 0) & (levers < jnp.inf), levers, lengths)
 
 
 def _working_set(support: Support, urgency: Array, capacity: int) -> Support:
@@ -167,14 +169,14 @@ def _solve_on(
     point: Iterate,
     sizes: tuple[int, ...],
     goal: Array,
-    stiffness: Array,
+    levers: Array,
 ) -> Iterate:
     """Sweep until the signs settle, polish, and repeat until a sweep leaves the signs alone."""
     patience = 2 + working.size // 32  # About the cost of one Newton step, in sweeps.
 
     def iterate(state: tuple[Iterate, Any, Any, Any]) -> tuple[Iterate, Any, Any, Any]:
         point, sweeps, since_polish, _ = state
-        point, flipped = _sweep(working, model, penalty, point, goal, stiffness)
+        point, flipped = _sweep(working, model, penalty, point, goal, levers)
         done = ((sweeps > 0) & (since_polish == 0) & ~flipped) | (sweeps >= _MAX_SWEEPS)
         ready = ~done & (~flipped | (since_polish >= patience))
         support = point.support._replace(size=jnp.where(ready, point.support.size, 0))
@@ -192,18 +194,18 @@ def _sweep(
     penalty: Penalty,
     point: Iterate,
     goal: Array,
-    stiffness: Array,
+    levers: Array,
 ) -> tuple[Iterate, Array]:
     """Minimise along each coefficient in turn. Also says whether any changed its sign."""
-    negligible = (epsilon(goal) * model.magnitude) ** 2
+    negligible = epsilon(goal) * model.magnitude
 
     def update(i: Array, state: Any) -> Any:
         coef, residual, support, flipped = state
         j = working.members[i]
         column, square, old = model.columns[j], model.squares[j], coef[j]
         new = penalty.at(j).prox(old + dot(column, residual) / square, 1 / square)
-        new = jnp.where(new**2 * stiffness[j] <= negligible, 0, new)
-        flipped |= (jnp.sign(new) != jnp.sign(old)) & ((new - old) ** 2 * stiffness[j] > goal**2)
+        new = jnp.where(jnp.abs(new) * levers[j] <= negligible, 0, new)
+        flipped |= (jnp.sign(new) != jnp.sign(old)) & (jnp.abs(new - old) * levers[j] > goal)
         listed = support.members.at[support.size].set(j)
         support = Support(listed, support.size + (new != 0).astype(jnp.int32))
         return coef.at[j].set(new), residual - (new - old) * column, support, flipped
