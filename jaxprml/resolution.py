@@ -28,7 +28,8 @@ def unresolved_columns(x: Float[Array, "N D"], weights: Float[Array, " N"]) -> B
     part = jnp.sum(share[::step])
     size, variance = _size_and_variance(x[::step], share[::step] / part)
     clear = (part * variance >= (_FEWEST_STEPS * epsilon(x)) ** 2) & ~_out_of_range(size, x.dtype)
-    return when(~clear.all(), _unresolved, (x, share), ~clear)  # type: ignore[no-any-return]
+    suspect = ~clear.all() | _out_of_range(jnp.max(jnp.abs(x)), x.dtype)
+    return when(suspect, _unresolved, (x, share), ~clear)  # type: ignore[no-any-return]
 
 
 def _unresolved(rows: tuple[Array, Array]) -> Array:

@@ -90,6 +90,9 @@ def test_float32_is_judged_on_all_rows_where_a_sample_cannot_clear_a_column():
     x[:, 0], x[1::2, 1], x[1, 2] = np.arange(1000), 1 + 2e-7, 2
     found = jax.jit(unresolved_columns)(x, np.ones(1000, np.float32))
     assert found.tolist() == [False, True, False]
+    x[:], x[7, 2] = np.arange(1000)[:, None], 1e25
+    found = jax.jit(unresolved_columns)(x, np.ones(1000, np.float32))
+    assert found.tolist() == [False, False, True]
 
 
 def test_quasi_newton_in_float32_under_grad_and_where_it_gives_up():

@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
-from jaxprml.arrays import compiled, map_leaves
+from jaxprml.arrays import compiled, map_leaves, under_jit
 from jaxprml.devices import require_mesh
-from jaxprml.inputs import Data, Inputs, read_rows, readable
+from jaxprml.inputs import Data, Inputs, read_rows
 from jaxprml.models.base import Model, classes_of
 from jaxprml.models.fitted import Fit
 from jaxprml.models.reading import settled
@@ -72,10 +72,9 @@ def quick_then_careful[T](run: Callable[..., T], *args: Any) -> T:
     Most problems are well conditioned, so where the status can be read they are spared compiling
     the rescue.
     """
-    if not is_traced(args):
+    if not (is_traced(args) or under_jit()):
         quick: Any = run(*args, careful=False)
-        status = readable(quick.status)  # `jit` hides it even for concrete arguments.
-        if status is not None and not (status == Status.ILL_CONDITIONED.value).any():
+        if not (np.asarray(quick.status) == Status.ILL_CONDITIONED.value).any():
             return quick  # type: ignore[no-any-return]
     return run(*args, careful=True)
 

@@ -38,10 +38,10 @@ def applies(problem: Problem, limits: Limits, cold: bool) -> bool:
     Without a penalty, it takes a `cold` start and float64 to show that there is an optimum.
     """
     likelihood, rows, size = problem.likelihood, len(problem.t), len(problem.zeros())
-    ridge = problem.penalty.quadratic if problem.penalty else cold and problem.t.itemsize > 4
+    provable = problem.penalty.quadratic if problem.penalty else cold and problem.t.itemsize > 4
     large = rows * size**2 >= _LARGE and rows > 4 * size and size <= _MAX_SIZE
     convex = likelihood.log_concave and not likelihood.quadratic
-    return ridge and large and convex and problem.is_plain and limits.max_steps is None
+    return provable and large and convex and problem.is_plain and limits.max_steps is None
 
 
 class Memory(NamedTuple):

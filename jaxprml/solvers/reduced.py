@@ -154,9 +154,8 @@ class ReducedProblem(Problem):
     def misfit(self, u: Float[Array, " P"]) -> Array:
         return super().misfit(u) + self._moved.squares(u)
 
-    def hessian(self, u: Float[Array, " P"], frame: Float[Array, "P P"] | None) -> Array:
-        gram = self._moved.gram
-        return super().hessian(u, frame) + (gram if frame is None else frame.T @ gram @ frame)
+    def hessian(self, u: Float[Array, " P"], frame: Any) -> Array:
+        return super().hessian(u, frame) + frame.T @ self._moved.gram @ frame  # type: ignore[no-any-return]
 
     @property
     def _moved(self) -> Sums:
