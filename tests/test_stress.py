@@ -16,7 +16,8 @@ FAULTS = {
     "a weak penalty on a design that rows of weight 0 make look tall": (70219, "verified"),
     "separable classes whose creep drowns in rounding": (80089, "refused"),
     "the same on a wide design": (100153, "refused"),
-    "collinear columns whose medians inflate the tolerance": (80169, "verified"),
+    # Its draw rounds differently with some BLAS kernels, and is then separable.
+    "collinear columns whose medians inflate the tolerance": (80169, "verified or refused"),
     "a softmax lasso that must shift a row of coefficients": (130000, "verified"),
     "a softmax lasso with a valley along which its penalty is flat": (130279, "verified"),
     "a lasso so weak that rounding the coefficients blurs its pulls": (50212, "verified"),
@@ -32,7 +33,7 @@ FAULTS = {
 
 @pytest.mark.parametrize(("number", "outcome"), FAULTS.values(), ids=FAULTS)
 def test_a_fault_stays_mended(number, outcome):
-    assert run(number).outcome == outcome
+    assert run(number).outcome in outcome.split(" or ")
 
 
 @pytest.mark.parametrize("number", [10082, 50035, 100160, 130000, 180135])
