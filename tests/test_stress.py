@@ -27,6 +27,7 @@ FAULTS = {
     "an elastic net whose strong ridge makes coefficients tiny": (61247, "verified"),
     "the same, with more of them than enter in a round": (60809, "verified"),
     "SVM rounds that rounding undoes": (170274, "verified"),
+    "float32 kernels whose rounding adds to the violation": (180024, "verified"),
     "a hard margin with rows far from the rest": (180135, "verified"),
 }
 

@@ -44,7 +44,8 @@ def maximise(gram: Gram, rough: Gram, dual: Dual, start: Point, limits: Limits) 
         loose = jnp.maximum(tol, unit * LOOSE)
         quick = ascend(rough, dual, start, ending.steps, loose, max_steps, careful=False)
         noise = rounding(quick.point.a, rough.magnitude)
-        done = (noise <= 2 * tol) & (dual.box.violation(*quick.point) <= tol)
+        violation = dual.box.violation(*quick.point)
+        done = (violation <= tol) & (violation + noise <= 2 * tol)
         unfinished = RUNNING if limits.careful else Status.ILL_CONDITIONED
         status = first_status(
             (done, Status.CONVERGED),
