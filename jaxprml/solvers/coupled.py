@@ -128,11 +128,9 @@ class CoupledProblem(Problem):
             f = jnp.where((weights > 0)[:, None], block @ self.table(u), 0)
             rows = block if frame is None else block @ frame
             curvatures = self.row_derivatives(f, t)[1][:, first, second] * weights[:, None]
-            other = rows if size <= len(first) else curvatures  # For the smaller temporary.
-            pairs = other[:, :, None] * rows[:, None]
-            if size <= len(first):
-                return jnp.einsum("nk,nab->kab", curvatures, pairs)
-            return jnp.einsum("nka,nb->kab", pairs, rows)
+            if size <= len(first):  # Whichever product has the smaller temporary.
+                return jnp.einsum("nk,nab->kab", curvatures, rows[:, :, None] * rows[:, None])
+            return jnp.einsum("nka,nb->kab", curvatures[:, :, None] * rows[:, None], rows)
 
         width = min(size, len(first)) * size + count**2
         loss = self.design.sum_rows(jax.checkpoint(term), self.weights, self.t, width=width // 8)

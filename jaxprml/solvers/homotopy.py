@@ -16,6 +16,7 @@ from jaxprml.solvers.least_squares import LeastSquares
 from jaxprml.solvers.moments import Moments
 from jaxprml.solvers.optimality import duality_gap, kink_slopes
 from jaxprml.solvers.problem import Limits, Problem, Solution
+from jaxprml.solvers.support import rounding
 from jaxprml.solvers.tableau import Tableau
 from jaxprml.status import Status, first_status
 
@@ -68,7 +69,7 @@ class _Scales(NamedTuple):
         return cls(unit, kink, magnitude, Limits().tolerance(magnitude))
 
     def noise(self, coef: Array) -> Array:
-        return 2 * epsilon(coef) * (self.magnitude + jnp.sum(jnp.abs(coef)))
+        return rounding(self.magnitude, jnp.sum(jnp.abs(coef)))
 
     def is_stationary(self, tableau: Tableau, pull: Array, bound: Array) -> Array:
         off = jnp.where(

@@ -11,7 +11,7 @@ from jaxprml.arrays import epsilon, map_leaves, ratio
 from jaxprml.penalties import Penalty
 from jaxprml.solvers import cyclic, homotopy, screening, working_set
 from jaxprml.solvers.coupled import CoupledProblem
-from jaxprml.solvers.descent import Step, descend
+from jaxprml.solvers.descent import Step, descend, idle_damping
 from jaxprml.solvers.implicit import Inverse, stationary
 from jaxprml.solvers.lanes import in_chunks
 from jaxprml.solvers.least_squares import LeastSquares
@@ -153,7 +153,7 @@ def _invert(state: Any) -> Inverse:
     penalty, first = _penalty(problem), problem.free
     free = moving[first:]
     reference = 0 if problem.likelihood.quadratic else problem.expand(u).reference
-    model = LeastSquares.around(problem, u, 1e3 * epsilon(u), reference)
+    model = LeastSquares.around(problem, u, idle_damping(u), reference)
     support = Support.of(free)
     curvature = penalty_derivatives(penalty, off_kink(u[first:], free))[1]
     diagonal = curvature + least_damping(u) * model.squares
