@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import map_leaves
 from jaxprml.devices import mesh_of, on_host, row_of, shard_rows
-from jaxprml.labels import Classes, is_missing
+from jaxprml.labels import Classes, is_missing, series_array
 from jaxprml.printing import listed
 from jaxprml.pytree import Record, is_traced
 from jaxprml.resolution import require_resolved, unresolved_columns
@@ -169,10 +169,9 @@ def series_values(label: str, series: nw.Series[Any]) -> Any:
     # Sparse columns, and those of nothing but nulls, are unknown to narwhals.
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
         raise TypeError(f"{label} holds {dtype} values, not numbers. {ENCODE}")
-    if dtype.is_integer() or dtype in (nw.Boolean, nw.Decimal):
-        too_wide = dtype in (nw.Int128, nw.UInt128)  # For NumPy.
-        series = series.cast(nw.Float64) if too_wide or series.null_count() else series
-    return numeric(Table(label, series.to_numpy())).values
+    if (dtype.is_integer() or dtype in (nw.Boolean, nw.Decimal)) and series.null_count():
+        series = series.cast(nw.Float64)
+    return numeric(Table(label, series_array(series))).values
 
 
 def numeric(table: Table) -> Table:

@@ -164,8 +164,7 @@ def read_labels(argument: str, t: Any) -> tuple[Any, bool]:
         return read_labels(argument, wrapped.get_column(wrapped.columns[0]).to_native())[0], True
     labels: Any
     if isinstance(wrapped, nw.Series):
-        too_wide = wrapped.dtype in (nw.Int128, nw.UInt128)  # For polars to give to NumPy.
-        labels = np.array(wrapped.to_list()) if too_wide else wrapped.to_numpy()
+        labels = series_array(wrapped)
         if wrapped.null_count() and labels.dtype.kind not in "mM":
             labels = np.array(wrapped.to_list(), object)  # Or integers would turn into floats.
     elif is_traced(t):
@@ -182,6 +181,12 @@ def read_labels(argument: str, t: Any) -> tuple[Any, bool]:
             f"{labels.shape}. For one-hot rows, pass their argmax."
         )
     return labels.reshape(-1), labels.ndim == 2
+
+
+def series_array(series: nw.Series[Any]) -> np.ndarray:
+    """The values of `series`, even if they are too wide for polars to give to NumPy."""
+    too_wide = series.dtype in (nw.Int128, nw.UInt128)
+    return np.array(series.to_list()) if too_wide else series.to_numpy()
 
 
 def distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
