@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from common import assert_close
+from jax import lax
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
@@ -188,6 +189,26 @@ def test_a_far_start_does_not_excuse_constraints_that_disagree(gap):
     assert not run(forms, [2e3, -1e3, 3e3], dtype=np.float32).ok
 
 
+@pytest.mark.parametrize("x0", [[0, 0, 0], [3, -1, 2], [2e3, -1e3, 3e3]])
+def test_float32_constraints_must_agree_to_its_tolerance(x0):
+    def between(gap):
+        return quadratics(lambda a, b, c: ((a - 9) ** 2 + b * b, [], [1 + gap - a - b, a + b - 1]))
+
+    assert run(between(0), x0, dtype=np.float32).ok
+    assert not run(between(2e-4), x0, dtype=np.float32).ok
+
+
+def test_a_nearly_flat_direction_costs_float32_no_more_than_its_condition():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        axes, target = np.linalg.qr(rng.normal(size=(SIZE, SIZE)))[0], rng.normal(size=SIZE)
+        forms = quadratics(lambda a, b, c: (0, [], []))
+        forms[0, 1:, 1:] = hessian = (axes * [1, 0.1, 5e-4] @ axes.T).astype(np.float32)
+        forms[0, 0, 1:] = slope = (hessian @ target).astype(np.float32)
+        exact = np.linalg.solve(forms[0, 1:, 1:] + hessian.T, -slope)
+        assert_close(run(forms, dtype=np.float32).x, exact, 2e3 * np.finfo(np.float32).eps / 2)
+
+
 def test_other_failures_are_reported():
     short = run(random_convex(0), max_steps=2)
     assert (short.status, short.steps, short.infeasible) == (Status.MAX_STEPS, 2, False)
@@ -243,6 +264,28 @@ def test_the_dual_of_a_concave_problem_leaves_a_gap():
     value, (_, slopes) = dual(forms, np.zeros(EQUALITIES), np.ones(INEQUALITIES))
     assert value == -np.inf
     assert np.isnan(slopes).all()
+
+
+def test_a_bounded_lagrangian_without_a_minimum_is_not_minus_infinity():
+    q = dual_function(lambda x: jnp.exp(-x), 0.0, inequalities=lambda x: x - 1)
+    assert_close(q(inequality_multipliers=[1.0]), 0)
+    with pytest.raises(jp.FitError, match="NO_OPTIMUM"):
+        q(inequality_multipliers=[0.0])
+    assert q(inequality_multipliers=[-1.0]) == -np.inf
+
+
+def test_a_minimum_within_another_s_objective():
+    point = np.array([1.0, 2.0, 4.0])
+
+    def outer(level):
+        # The nearest point whose entries sum to `level` is point + (level - 7) / 3.
+        inner = minimize(
+            lambda x: jnp.sum((x - point) ** 2), np.zeros(3), equalities=lambda x: x.sum() - level
+        )
+        return inner.value + inner.x[0] ** 2
+
+    best = minimize(outer, 0.0)  # Of (level - 7)² / 3 + (level - 4)² / 9.
+    assert_close([best.x, best.value], [6.25, 0.75], 1e-12)
 
 
 def test_the_lagrangian_is_the_weighted_sum():
@@ -374,6 +417,68 @@ def test_an_infeasible_plain_call_raises_with_x64_off():
 def test_an_inflection_or_a_level_infinity_is_no_minimum(x0, term):
     with pytest.raises(jp.FitError, match=r"NO_OPTIMUM: .* unbounded"):
         one_variable(x0, **{term: 1.0})
+
+
+TAILS = {
+    "softplus": lambda z: jax.nn.softplus(-z),
+    "cross-entropy": lambda z: jax.nn.softplus(z) - z,
+    "exp": lambda z: jnp.exp(-z),
+    "tanh": lambda z: -jnp.tanh(z / 4),
+    "reciprocal": lambda z: 1 / (z + 11),
+}
+LEVEL_MINIMA = {
+    "quartic": lambda z: z**4,
+    "squared hinge": lambda z: jax.nn.relu(-z) ** 2,
+    "constant": lambda z: 0 * z,
+    "log cosh": lambda z: jnp.logaddexp(z, -z),
+}
+SHAPES = TAILS | LEVEL_MINIMA
+
+
+@jax.jit
+def shaped(index, rows, curved, x0):
+    def f(x):
+        z = rows @ x
+        return lax.switch(index, list(SHAPES.values()), z).sum() + jnp.sum((curved @ x - 1) ** 2)
+
+    return minimize(f, x0, inequalities=lambda x: -10 - rows[0] @ x, strict=False)
+
+
+def run_shaped(name, rows, curved, x0, dtype):
+    """The minimum of sum(shape(rows @ x)) + (curved @ x - 1)², with rows[0] @ x >= -10."""
+    arrays = (np.array(a, dtype) for a in (rows, curved, x0))
+    return jax.device_get(shaped(list(SHAPES).index(name), *arrays))
+
+
+@each_dtype
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_slope_that_dies_out_is_told_from_a_level_minimum(name, dtype):
+    expected = Status.NO_OPTIMUM if name in TAILS else Status.CONVERGED
+    # Alone the slope underflows, and beside a curved direction it is lost in rounding.
+    for row, curved in ([1, 0], [0, 0]), ([1, 0], [0, 1]), ([1, 0.5], [-0.3, 1]):
+        for start in -10, -1:
+            best = run_shaped(name, [row] * 4, curved, [start, 0], dtype)
+            assert best.status == expected, (row, curved, start)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", ["softplus", "cross-entropy"])
+def test_logistic_loss_has_a_minimum_only_if_the_classes_overlap(name, dtype):
+    def status(*last_rows):
+        return run_shaped(name, [[2, 1], [1, 3], *last_rows], [0, 0], [0, 0], dtype).status
+
+    assert status([1, -1], [-1, 2]) == Status.NO_OPTIMUM
+    assert status([1, -1], [-2, 2]) == Status.NO_OPTIMUM  # These two lie on the boundary.
+    assert status([1, -1], [-2, 1]) == Status.CONVERGED
+
+
+@each_dtype
+@pytest.mark.parametrize("start", [20, 40, 70, 300])
+def test_a_start_with_next_to_no_curvature(start, dtype):
+    rows = [[1, 0.5], [1, -0.3], [2, 1], [1, 1]]
+    best = run_shaped("log cosh", rows, [0, 0], [start, 1], dtype)
+    assert best.ok
+    assert_allclose(best.x, 0, atol=100 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize(

@@ -6,19 +6,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxprml.arrays import epsilon, select
+from jaxprml.arrays import epsilon, select, when
 from jaxprml.constrained import kkt
 from jaxprml.constrained.augmented import Augmented, descend
 from jaxprml.constrained.kkt import Candidate
 from jaxprml.constrained.outcome import Outcome, is_swamped, is_unbalanced
 from jaxprml.constrained.program import Point, Program
+from jaxprml.constrained.tails import is_on_tail
 from jaxprml.constrained.units import Units
 from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.status import Status, first_status
 
 _MAX_STEPS = 2000
 _STEPS_PER_ROUND = 200
-_FIRST_RHO = 10.0
 _MAX_SETBACKS = 20
 # An objective that outruns a penalty this strong, near the feasible set, is unbounded.
 _CONVINCING_RHO = 1e3
@@ -65,7 +65,7 @@ def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
     def round_(state: _State) -> _State:
         """Descend at fixed multipliers, step them up, polish, and judge the result."""
         units, before = state.units, state.outcome
-        rho = jnp.minimum(_FIRST_RHO * 10**state.setbacks, eps**-0.6)
+        rho = jnp.minimum(kkt.RHO * 10**state.setbacks, eps**-0.6)
         seeking = before.status == RUNNING  # A minimum, or else any feasible point.
         scaled = jnp.where(seeking, state.multipliers / units.multipliers, 0)
         merit = Augmented(program, units, scaled, rho, seeking.astype(x0.dtype))
@@ -84,7 +84,9 @@ def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
         # Newton's method would as soon find a maximum, so it only counts if it stays close.
         close = jnp.all(jnp.abs(found.point.x - end.x) <= 1e-2 * reach)
         residual = found.residual(program, local, 1)
-        passable = settled & close & (jnp.maximum(residual, conflict) <= tol)
+        # Rounding alone leaves little conflict, and that is measured against generous units.
+        agreed = conflict <= jnp.maximum(tol / 16, 2 * eps)
+        passable = settled & close & agreed & (residual <= tol)
         converged, swamped, active = examine(found, local, residual, reach, state.lenience)
         converged, swamped = passable & converged, passable & swamped
 
@@ -142,7 +144,14 @@ def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
         outcome=start,
         done=start.status != RUNNING,
     )
-    return lax.while_loop(lambda state: ~state.done, round_, first).outcome
+    end = lax.while_loop(lambda state: ~state.done, round_, first).outcome
+    on_tail = when(
+        ~first.done & (end.status == Status.CONVERGED),
+        lambda found: is_on_tail(program, found, x0, first_units),
+        end.candidate,
+        jnp.asarray(False),
+    )
+    return end._replace(status=jnp.where(on_tail, Status.NO_OPTIMUM.value, end.status))
 
 
 def _is_near(program: Program, point: Point, units: Units, rho: Array) -> Array:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxprml.arrays import precise
+from jaxprml.arrays import epsilon, precise
 from jaxprml.constrained.minimum import minimize, raise_if_failed
 from jaxprml.constrained.program import Constraints, Function, flat, join, read_point
 from jaxprml.pytree import is_traced
@@ -57,8 +58,9 @@ def dual_function(
     """The function q(equality_multipliers, inequality_multipliers) = min over x of the Lagrangian.
 
     For μ >= 0 it is at most the constrained minimum, and it is -inf where the Lagrangian is
-    unbounded. The search is local and starts at `x0`, so the bound is certain only if the
-    Lagrangian is convex in x. The gradient of q is (g, h) at the minimiser.
+    unbounded. An infimum that is finite but never reached is a failure, as in `minimize`.
+    The search is local and starts at `x0`, so the bound is certain only if the Lagrangian is
+    convex in x. The gradient of q is (g, h) at the minimiser.
 
     >>> q = jp.constrained.dual_function(lambda x: x**2, 0.0, inequalities=lambda x: 1 - x)
     >>> print(np.round(q(inequality_multipliers=[1.0]), 6))
@@ -67,13 +69,23 @@ def dual_function(
     function = lagrangian(f, equalities=equalities, inequalities=inequalities)
 
     def value(equality_multipliers: Any = (), inequality_multipliers: Any = ()) -> Array:
-        least = minimize(
-            lambda x: function(x, equality_multipliers, inequality_multipliers), x0, strict=False
-        )
+        def at(x: Any) -> Array:
+            return function(x, equality_multipliers, inequality_multipliers)
+
+        least = minimize(at, x0, strict=False)
         unbounded = least.status == Status.NO_OPTIMUM.value
+        if is_traced(unbounded) or unbounded:
+            unbounded &= ~_has_levelled(at, read_point("x0", x0), least.x)
         if not is_traced(unbounded):
             raise_if_failed(least, strict=not unbounded)
         # The product keeps NaN for the derivatives of -inf.
         return jnp.where(unbounded, -jnp.inf, nan_unless(least.ok, least.value))
 
     return value
+
+
+def _has_levelled(function: Function, start: Any, end: Any) -> Array:
+    """Whether `function` has all but stopped falling, as exp(-x) does, so that it is bounded."""
+    way = jax.tree.map(lambda a, b: (b - a).astype(b.dtype), start, end)
+    last, slope = jax.jvp(function, (end,), (way,))
+    return jnp.abs(slope) < epsilon(slope) ** 0.5 * (function(start) - last)  # type: ignore[no-any-return]

@@ -12,6 +12,8 @@ from jaxprml.constrained.units import Units
 from jaxprml.solvers.implicit import Inverse
 
 _MAX_STEPS = 40
+#: The strength of a mild penalty on the constraints, with everything in its units.
+RHO = 10.0
 
 
 def misses(point: Point, extent: Float[Array, " n"]) -> Float[Array, " m"]:
@@ -46,6 +48,11 @@ class Candidate(NamedTuple):
         miss = misses(point, extent)
         worst = jnp.max(jnp.append(stationarity, jnp.where(binding, jnp.abs(miss), miss)))
         return jnp.where(jnp.isfinite(point.values[0]) & ~jnp.isnan(worst), worst, jnp.inf)
+
+    def stiffening(self, held: Bool[Array, " m"], units: Units) -> Float[Array, "n n"]:
+        """The curvature that a penalty of `RHO` on the constraints that are `held` would add."""
+        walls = jnp.where(held[:, None], self.point.slopes[1:] / units.constraints[:, None], 0)
+        return RHO * units.objective * (walls.T @ walls)
 
     def inverse(self, held: Bool[Array, " m"], units: Units) -> Inverse:
         """A pseudo-inverse of [[H, Jᵀ], [J, 0]], where J has the constraints that are `held`.
@@ -123,12 +130,14 @@ def polish(
 def _conflict(point: Point, held: Bool[Array, " m"], move: Array, units: Units) -> Array:
     """The worst miss that Newton's `move` leaves, as when dependent constraints disagree.
 
-    The units of a far start would excuse it, so they shrink to the size of x, unless that is 0.
+    The units of a far start would excuse it, so they shrink to the size of the constraint's own
+    variables, unless that is 0.
     """
-    size = jnp.max(jnp.abs(point.x) / units.x)
+    size = jnp.max(jnp.where(point.slopes[1:] != 0, jnp.abs(point.x) / units.x, 0), axis=1)
     size = jnp.where(size > epsilon(size) ** 0.75, jnp.minimum(size, 1), 1)
-    left = point._replace(values=point.values + point.slopes @ move)
-    return jnp.max(jnp.where(held, jnp.abs(misses(left, jnp.abs(point.x) + size * units.x)), 0))
+    left, slopes = jnp.abs(point.values + point.slopes @ move)[1:], jnp.abs(point.slopes[1:])
+    terms = left + slopes @ jnp.abs(point.x) + size * (slopes @ units.x)
+    return jnp.max(jnp.where(held, ratio(left, terms), 0))
 
 
 def blank(program: Program, x: Array) -> Candidate:

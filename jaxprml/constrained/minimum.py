@@ -47,7 +47,7 @@ class Minimum(Record):
 
     `active` marks the inequalities with h(x) = 0, and the multipliers of the rest are exactly 0.
     `kkt_residual` is the worst of the KKT equations, relative to the size of its terms.
-    `NO_OPTIMUM` means that the constraints are `infeasible` or, if not, that f is unbounded.
+    `NO_OPTIMUM` means that the constraints are `infeasible` or, if not, that f keeps falling.
     """
 
     x: Any

@@ -12,7 +12,7 @@ from jaxprml.constrained.kkt import Candidate
 from jaxprml.constrained.program import Program
 
 _PIVOTS_PER_VARIABLE = 10
-_REFINEMENTS = 4
+_MAX_REFINEMENTS = 16
 
 
 def step(program: Program, now: Candidate, factor: Float[Array, "n n"]) -> tuple[Array, Array]:
@@ -26,16 +26,21 @@ def step(program: Program, now: Candidate, factor: Float[Array, "n n"]) -> tuple
     walls *= shrink[:, None]
     across, held = _project(-dot(whiten, gradient), walls, shrink * values[1:], program.is_equality)
 
-    def refine(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def refine(state: Any) -> Any:
         """Solve the KKT equations of the constraints held, with the true Hessian."""
-        move, multipliers = state
+        move, multipliers, last, count, _ = state
         force = -dot(whiten, gradient + dot(now.hessian, move) + dot(multipliers, jacobian))
         gap = -shrink * (values[1:] + dot(jacobian, move))
         push = dot(gap - dot(walls, force), across)
-        return move + dot(force + push, whiten), multipliers - shrink * dot(across, push)
+        change, size = dot(force + push, whiten), jnp.linalg.norm(force + push)
+        # Along a nearly flat direction, the margin in `factor` leaves much of the error each time.
+        again = jnp.any(jnp.abs(change) > 4 * epsilon(x) * (jnp.abs(x) + jnp.abs(move)))
+        again &= (size < 0.99 * last) & (count < _MAX_REFINEMENTS)
+        return move + change, multipliers - shrink * dot(across, push), size, count + 1, again
 
-    start = jnp.zeros_like(x), jnp.where(held, now.multipliers, 0)
-    move, multipliers = lax.fori_loop(0, _REFINEMENTS, refine, start)
+    infinite = jnp.asarray(jnp.inf, x.dtype)
+    start = jnp.zeros_like(x), jnp.where(held, now.multipliers, 0), infinite, 1, True
+    move, multipliers, *_ = lax.while_loop(lambda state: state[-1], refine, start)
     return move, program.clip(multipliers)
 
 

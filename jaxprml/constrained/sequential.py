@@ -17,7 +17,6 @@ from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.status import Status, first_status
 
 _MAX_STEPS = 25
-_RHO = 10.0
 
 
 class _State(NamedTuple):
@@ -87,10 +86,9 @@ def _factor(
 
     Its diagonal is raised by `margin` of each row. It is NaN if some direction still curves down.
     """
-    walls = jnp.where(held[:, None], now.point.slopes[1:] / units.constraints[:, None], 0)
     rows = dot(jnp.abs(hessian), units.x)
     rows = jnp.where(rows > 0, rows, units.objective / units.x) / units.x
-    stiffened = hessian + _RHO * units.objective * (walls.T @ walls) + jnp.diag(margin * rows)
+    stiffened = hessian + now.stiffening(held, units) + jnp.diag(margin * rows)
     return lax.linalg.cholesky(stiffened, symmetrize_input=False)
 
 
@@ -100,7 +98,7 @@ def _search(
     """The point after as much of `move` as lowers the augmented Lagrangian, if any does."""
     (x, values, slopes), eps = now.point, epsilon(move)
     one = jnp.ones((), x.dtype)
-    merit = Augmented(program, units, multipliers / units.multipliers, _RHO * one, one)
+    merit = Augmented(program, units, multipliers / units.multipliers, kkt.RHO * one, one)
     slope = dot(slopes[0] + dot(multipliers, slopes[1:]), move) / units.objective
     before = merit.combine(values)
     ceiling = before + 16 * eps * jnp.abs(before) + eps**0.75

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import ratio
+from jaxprml.arrays import epsilon, ratio
 from jaxprml.constrained.program import Point, Program
 
 
@@ -21,7 +21,10 @@ def lengths(program: Program, point: Point, bends: Float[Array, "1+m n"]) -> Flo
     # A bound that holds may be anywhere, so it counts only if nothing else does.
     slack = jnp.append(False, ~program.is_equality & (point.values[1:] < 0))[:, None]
     to_zero = distance(values)
-    guess = _median(jnp.concatenate([jnp.where(slack, 0, to_zero), ratio(slopes, bends)]))
+    # A curvature that is all but 0, as that of softplus(50), tells nothing of where a slope ends.
+    farthest = (to_zero + jnp.abs(point.x)[None]) / epsilon(values) ** 0.25
+    to_level = jnp.minimum(ratio(slopes, bends), jnp.where(farthest > 0, farthest, jnp.inf))
+    guess = _median(jnp.concatenate([jnp.where(slack, 0, to_zero), to_level]))
     guess = jnp.where(guess > 0, guess, _median(to_zero))
     # Variables that share a function then get lengths that change it equally.
     for _ in range(2):
