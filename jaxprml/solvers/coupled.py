@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import dot, map_leaves, ratio
 from jaxprml.penalties import Penalty, Scaled
+from jaxprml.solvers.design import pulled_back
 from jaxprml.solvers.problem import Expansion, Problem
 
 
@@ -68,9 +70,10 @@ class CoupledProblem(Problem):
 
     def loss_and_gradient(self, u: Float[Array, " P*K"]) -> tuple[Array, Float[Array, " P*K"]]:
         def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+            block = lax.optimization_barrier(block)  # Made once for both products.
             f = jnp.where((weights > 0)[:, None], block @ self.table(u), 0)
             losses, pull_back = jax.vjp(lambda f: self.row_loss(f, t), f)
-            return dot(losses, weights), (block.T @ pull_back(weights)[0]).ravel()
+            return dot(losses, weights), pulled_back(block, pull_back(weights)[0]).ravel()
 
         rows = self.design.shared_rows(self.count)
         return self.design.sum_rows(sums, self.weights, self.t, least_rows=rows)  # type: ignore[no-any-return]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -13,9 +12,10 @@ from jaxprml.sizes import require_room
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.factor import Factor, Matrix, factorise, with_blind_directions
 from jaxprml.solvers.problem import Problem
+from jaxprml.solvers.woodbury import RidgeKernel, WoodburyFactor
 from jaxprml.status import nan_unless
 
-type Curvature = Factor | DualFactor
+type Curvature = Factor | DualFactor | WoodburyFactor
 
 
 def has_dual(problem: Problem) -> bool:
@@ -27,10 +27,14 @@ def has_dual(problem: Problem) -> bool:
 
 def factoriser(problem: Problem, careful: bool) -> Callable[[Array, Array], Curvature]:
     """A function from the point u and each row's weighted curvature to the factored Hessian."""
-    if has_dual(problem):
-        span = RowSpan.of(problem, careful)
-        return lambda _, curvatures: span.factor(curvatures, careful)
-    return lambda u, curvatures: primal_factor(problem, u, curvatures, careful)
+    if not has_dual(problem):
+        return lambda u, curvatures: primal_factor(problem, u, curvatures, careful)
+    # In float32, an ordinary ridge is already too weak for Woodbury's identity.
+    if problem.penalty and not careful and problem.t.itemsize > 4:
+        kernel = RidgeKernel.of(problem)
+        return lambda _, curvatures: kernel.factor(curvatures)
+    span = RowSpan.of(problem, careful)
+    return lambda _, curvatures: span.factor(curvatures, careful)
 
 
 def primal_factor(
@@ -85,7 +89,7 @@ class RowSpan(Record):
         means = ratio(dot(first, matrix), first @ first).at[0].set(0)
         matrix -= jnp.outer(first, means)
         squares = jnp.mean(matrix**2, axis=0)[free:]
-        lam = jax.grad(problem.penalty_value)(problem.zeros() + 1)[free:]
+        lam = problem.ridge_strengths()[free:]
         strength = jnp.max(lam)
         # Unpenalised columns borrow a penalty too small to slow the refinement that corrects it.
         # They all borrow the same, so that the refinement ends at the least norm.

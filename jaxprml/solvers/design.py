@@ -159,6 +159,13 @@ def _cross(block: Array, weights: Array, t: Array) -> Array:
     return dot(t.T * weights.reshape((1,) * (t.ndim - 1) + (-1,)), block).T
 
 
+def pulled_back(block: Float[Array, "n P"], slopes: Float[Array, "n K"]) -> Float[Array, "P K"]:
+    """blockᵀ slopes. Cores share strips of rows, and only the narrower matrix is transposed."""
+    strips = math.gcd(_STRIPS, len(block))
+    left, right = (part.reshape(strips, -1, part.shape[1]) for part in (slopes, block))
+    return jnp.sum(lax.optimization_barrier(jnp.einsum("snk,snp->skp", left, right)), axis=0).T
+
+
 def _symmetric_products(design: Design, weights: Array, t: Array, rows: Any) -> Any:
     """`_products` as BᵀB for B = √weights features, which is twice as fast on many rows.
 

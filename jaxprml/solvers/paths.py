@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxprml.arrays import MEMORY_BUDGET, map_in_chunks, map_in_turn, select
 from jaxprml.likelihoods import Gaussian
 from jaxprml.solvers import homotopy, kinked, newton, quasi_newton, screening, working_set
-from jaxprml.solvers.curvature import DualFactor, factoriser
+from jaxprml.solvers.curvature import DualFactor, RowSpan, has_dual, primal_factor
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.lanes import in_chunks
 from jaxprml.solvers.least_squares import LeastSquares
@@ -133,10 +133,12 @@ def _ridge_path(at: Callable[[Array], Problem], lams: Array, limits: Limits) -> 
     least = lams[-1]
     problem = at(least)
     zeros, curvatures = problem.zeros(), problem.weights * problem.constant_curvature()
-    base = factoriser(problem, limits.careful)(zeros, curvatures)
-    if isinstance(base, DualFactor):
+    base: Any
+    if has_dual(problem):
+        base = RowSpan.of(problem, limits.careful).factor(curvatures, limits.careful)
         inner, seen = base.inner, base.span.projection @ base.inner.whitener
     else:
+        base = primal_factor(problem, zeros, curvatures, limits.careful)
         inner, seen = base, problem.penalised(base.whitener)
     stiffness, axes = jnp.linalg.eigh(seen.T @ seen)
     whitener = inner.whitener @ axes

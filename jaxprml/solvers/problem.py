@@ -167,6 +167,10 @@ class Problem(Record):
         assert self.penalty is not None
         return self.penalty.value(coef)
 
+    def ridge_strengths(self) -> Float[Array, " P"]:
+        """The diagonal of the Hessian of a plain quadratic penalty, which is all of it."""
+        return jax.grad(self.penalty_value)(self.zeros() + 1)  # type: ignore[no-any-return]
+
     def penalty_hessian(self, u: Float[Array, " P"], frame: Any = None) -> Any:
         """The penalty's Hessian at u, in coordinates that `frame` maps to those of u."""
         if self.penalty is None and self.prior is None:

@@ -8,7 +8,6 @@ up, with `ILL_CONDITIONED`, wherever Newton's own is needed.
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve
@@ -113,7 +112,7 @@ def _measure_coupled(problem: CoupledProblem, u: Array) -> Matrix:
 def minimise(problem: Problem, u: Array, memory: Memory, limits: Limits) -> tuple[Solution, Memory]:
     """The minimiser, from u and whatever `memory` holds of a nearby problem."""
     tol, eps, project = limits.tolerance(u), epsilon(u), problem.summing_to_zero().project
-    lam = jax.grad(problem.penalty_value)(jnp.ones_like(u))
+    lam = problem.ridge_strengths()
     # Close to the optimum, the updates know more than a sample of the rows would.
     close, shrink = (3e-3, 2 * _SHRINK) if _stride(problem) > 1 else (math.sqrt(eps), _SHRINK)
 
