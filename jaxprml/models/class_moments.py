@@ -1,14 +1,13 @@
 """The weighted mean and covariance of each class, at the cost of one Gram product for them all."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import dot, ratio, take
+from jaxprml.arrays import dot, map_in_turn, ratio, take
 
 _BLOCK_ENTRIES = 2**16
 _LEAST_GRAM_ROWS = 512
@@ -31,34 +30,47 @@ class ClassMoments(NamedTuple):
         """The moments of (N, M) features, whose rows belong to the classes `index`."""
         columns = features.shape[1]
         owner, rows, inside = _blocks(index, classes, columns)
-        blocks, weights = take(features, rows), jnp.where(inside, take(weights, rows), 0)
+        weights = jnp.where(inside, take(weights, rows), 0)
         counts = jax.ops.segment_sum(weights.sum(axis=1), owner, classes)
-        within = ratio(weights, counts[owner, None])
+        origins = lax.stop_gradient(_origins(features, owner, rows, weights, classes))
+        term, pooled = _squares if covariance == "diagonal" else _products, covariance == "shared"
 
-        def average(
-            term: Callable[[Array, Array], Array], origins: Array, pooled: bool = False
-        ) -> Array:
-            """The sum of `term(shares, rows - origin)` over each class's blocks, or over all."""
+        def add(sums: tuple[Array, Array], block: tuple[Array, Array, Array]) -> Any:
+            (first, second), (k, rows, weights) = sums, block
+            deviations, shares = take(features, rows) - origins[k][None], ratio(weights, counts[k])
+            part = term(ratio(weights, counts.sum()) if pooled else shares, deviations)
+            first = first.at[k].add(dot(shares, deviations))
+            return (first, second.at[0 if pooled else k].add(part)), None
 
-            def add(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
-                k, shares, values = block
-                part = term(shares, values - origins[k][None])
-                return sums.at[0 if pooled else k].add(part), None
+        shape = jax.eval_shape(term, counts, origins).shape
+        zeros = jnp.zeros_like(origins), jnp.zeros((1 if pooled else classes, *shape), counts.dtype)
+        shifts, second = lax.scan(jax.checkpoint(add), zeros, (owner, rows, weights))[0]
+        if pooled:
+            excess = term(ratio(counts, counts.sum()), shifts)[None]
+        else:
+            excess = jax.vmap(term)(jnp.ones_like(counts)[:, None], shifts[:, None])
+        return cls(counts, origins + shifts, second - excess)
 
-            shares = ratio(weights, counts.sum()) if pooled else within
-            shape = jax.eval_shape(term, shares[0], blocks[0]).shape
-            zeros = jnp.zeros((1 if pooled else classes, *shape), features.dtype)
-            return lax.scan(jax.checkpoint(add), zeros, (owner, shares, blocks))[0]
 
-        # The second pass mends the rounding of the first, so a constant deviates by exactly 0.
-        rough = lax.stop_gradient(average(dot, jnp.zeros((classes, columns), features.dtype)))
-        means = rough + average(dot, rough)
-        term = _squares if covariance == "diagonal" else _products
-        return cls(counts, means, average(term, means, pooled=covariance == "shared"))
+def _origins(features: Array, owner: Array, rows: Array, weights: Array, classes: int) -> Array:
+    """The mean of each class's heaviest block: so near the class's own that little cancels.
+
+    It is measured from the block's heaviest row, so that a constant deviates by exactly 0.
+    """
+    totals = weights.sum(axis=1)
+
+    def mean(k: Array) -> Array:
+        block = jnp.argmax(jnp.where(owner == k, totals, -1))
+        values, shares = take(features, rows[block]), ratio(weights[block], totals[block])
+        reference = values[jnp.argmax(shares)]
+        present = (owner[block] == k) & (totals[block] > 0)
+        return jnp.where(present, reference + dot(shares, values - reference[None]), 0)
+
+    return map_in_turn(mean, jnp.arange(classes, dtype=owner.dtype))
 
 
 def _squares(shares: Float[Array, " n"], deviations: Float[Array, "n M"]) -> Array:
-    return jnp.sum((shares[:, None] * deviations) * deviations, axis=0)
+    return dot(shares, deviations**2)
 
 
 def _products(shares: Float[Array, " n"], deviations: Float[Array, "n M"]) -> Array:

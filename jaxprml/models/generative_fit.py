@@ -95,11 +95,10 @@ class GaussianClassifierFit(ClassifierFit):
         if self.placed_model.covariance == "shared":
             scores, common = self._linear_scores(features)
             return scores + common[None]
-        columns = features.T
 
         def distances(gaussian: tuple[Array, Array]) -> Array:
             mean, whitener = gaussian
-            return jnp.sum(_times(whitener, columns - mean[:, None]) ** 2, axis=0)
+            return jnp.sum(_times(features - mean[None], whitener.T) ** 2, axis=1)
 
         # One class at a time, so that nothing of size N K M is held.
         squares: Array = map_in_turn(jax.checkpoint(distances), (self.means, self.whiteners))
@@ -116,12 +115,12 @@ class GaussianClassifierFit(ClassifierFit):
         centers = (self.means - origin) @ whitener.T
         slopes = centers @ whitener
         intercepts = log_priors - jnp.sum(centers**2, axis=1, keepdims=True) / 2
-        own = jnp.argmax(slopes @ (features - origin).T + intercepts, axis=0)
+        own = jnp.argmax(((features - origin) @ slopes.T).T + intercepts, axis=0)
         offsets = features - take(self.means, own)
         apart = jnp.sum((centers[None] - centers[:, None]) ** 2, axis=2)
-        linear = slopes @ offsets.T
+        linear = (offsets @ slopes.T).T
         linear -= jnp.take_along_axis(linear, own[None], axis=0)
-        common = -self.log_scales[0] - jnp.sum((whitener @ offsets.T) ** 2, axis=0) / 2
+        common = -self.log_scales[0] - jnp.sum((offsets @ whitener.T) ** 2, axis=1) / 2
         return linear - take(apart, own).T / 2 + log_priors, common
 
     def explain(self) -> str | None:
@@ -170,9 +169,9 @@ class GaussianClassifierFit(ClassifierFit):
         return f"{model.covariance!r}, {len(self._classes)} classes{features}"
 
 
-def _times(matrix: Float[Array, "M *M"], columns: Float[Array, "M N"]) -> Float[Array, "M N"]:
+def _times(rows: Float[Array, "N M"], matrix: Float[Array, "M *M"]) -> Float[Array, "N M"]:
     """A product with a matrix that may be given by its diagonal."""
-    return matrix[:, None] * columns if matrix.ndim == 1 else matrix @ columns
+    return rows * matrix[None] if matrix.ndim == 1 else rows @ matrix
 
 
 def _log_density(fit: GaussianClassifierFit, x: Array) -> Array:
@@ -194,17 +193,17 @@ def _sample(fit: GaussianClassifierFit, key: Array, *, n: int) -> tuple[Array, A
         return jax.vmap(functools.partial(_sample, n=n), (0, None))(fit, key)
     class_key, noise_key = jax.random.split(key)
     index = jax.random.choice(class_key, len(fit.priors), (n,), p=fit.priors)
-    noise = jax.random.normal(noise_key, (fit.means.shape[1], n), fit.means.dtype)
+    noise = jax.random.normal(noise_key, (n, fit.means.shape[1]), fit.means.dtype)
 
     def colour(covariance: Array, whitener: Array) -> Array:
-        return _times(covariance, _times(whitener.T, noise))  # Σ Wᵀ is Cholesky's factor of Σ.
+        return _times(_times(noise, whitener), covariance)  # Σ Wᵀ is Cholesky's factor of Σ.
 
     def fill(draws: Array, k: Array) -> tuple[Array, None]:
         own = colour(fit.covariances[k], fit.whiteners[k])
-        return jnp.where(index[None] == k, own, draws), None
+        return jnp.where(index[:, None] == k, own, draws), None
 
     if fit.placed_model.covariance == "shared":
         draws = colour(fit.covariances, fit.whiteners[0])
     else:
         draws = jax.lax.scan(fill, noise, jnp.arange(len(fit.priors), dtype=index.dtype))[0]
-    return fit.means[index] + draws.T, jnp.where(jnp.isnan(fit.priors).any(), -1, index)
+    return fit.means[index] + draws, jnp.where(jnp.isnan(fit.priors).any(), -1, index)
