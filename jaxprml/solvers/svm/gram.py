@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import MEMORY_BUDGET, epsilon, map_leaves, take
+from jaxprml.arrays import MEMORY_BUDGET, dot, epsilon, map_leaves, take
 from jaxprml.kernels import Kernel, evaluate
 from jaxprml.pytree import Record
 from jaxprml.solvers.svm.dual import Mask, Vector
@@ -51,12 +51,16 @@ class Gram(Record):
 
     def block(self, rows: Int[Array, " q"]) -> Float[Array, "q q"]:
         """K[rows][:, rows]."""
+        if self.stored is not None and len(rows) == len(self.x):  # They are then in order.
+            return self.stored
         x = take(self.x, rows)
         return evaluate(self.kernel, x, x)
 
     def times(self, a: Vector, rows: Mask) -> Vector:
         """Ka on `rows`, and 0 elsewhere. It costs those rows times the non-zeros of `a`."""
         kernel, x = self.kernel, self.x
+        if self.stored is not None and len(x) <= ROWS:
+            return jnp.where(rows, dot(self.stored, a.astype(x.dtype)), 0).astype(a.dtype)
         if len(x) <= ROWS:
             return jnp.where(rows, kernel.times(x, x, a.astype(x.dtype)), 0).astype(a.dtype)
         if (stored := self.stored) is not None:

@@ -105,7 +105,7 @@ def cold_start(dual: Dual) -> Point:
 def first_start(gram: Gram, dual: Dual, tol: Array) -> Point:
     """`cold_start`, or for a linear kernel on few columns as a rule the solution itself."""
     rows, columns = gram.x.shape
-    if not (gram.kernel.is_inner_product and rows > SIZE and columns <= min(rows // 4, _THIN)):
+    if not (gram.kernel.is_inner_product and columns <= min(rows // 4, _THIN)):
         return cold_start(dual)
     a, left = interior_point(Thin(gram.x), dual.y, dual.box, jnp.asarray(tol / 2, dual.y.dtype))
     return select(left <= _BEARABLE, Point(a, dual.y - Thin(gram.x).times(a)), cold_start(dual))

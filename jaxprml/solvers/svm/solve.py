@@ -112,10 +112,15 @@ def solve_paths(problem: Problem, costs: Array, weights: Float[Array, "k N"]) ->
     return lane_by_lane(_search_paths, problem, costs, weights)
 
 
+def _exact_and_rough(gram: Gram) -> tuple[Gram, Gram]:
+    """A matrix that is solved whole is computed only once."""
+    return gram.cached() if len(gram.x) <= SIZE else gram, gram.narrowed()
+
+
 def _search(problem: Problem, init: Float[Array, "N J"] | None, limits: Limits) -> Solution:
     def one(pair: Pair) -> Solution:
-        gram = problem.gram(pair)
-        dual, rough = problem.dual(pair, gram), gram.narrowed()
+        gram, rough = _exact_and_rough(problem.gram(pair))
+        dual = problem.dual(pair, gram)
         if init is None:
             start = first_start(gram, dual, limits.tol)
         else:
@@ -129,8 +134,8 @@ def _search_paths(problem: Problem, costs: Array, weights: Float[Array, "k N"]) 
     limits = problem.settled(Limits())
 
     def one(pair: Pair) -> Solution:
-        gram = problem.gram(pair)
-        rough = gram.narrowed().cached()
+        gram, rough = _exact_and_rough(problem.gram(pair))
+        rough = rough.cached()
 
         def path(weights: Vector) -> Any:
             def advance(last: Point, C: Array) -> tuple[Point, Solution]:
