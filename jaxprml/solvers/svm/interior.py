@@ -1,22 +1,23 @@
-"""An interior-point method for the blocks on which SMO crawls, and for a linear kernel.
+"""Methods that factor the kernel matrix: for the blocks on which SMO crawls, and a linear kernel.
 
-SMO needs steps in proportion to the condition of the kernel matrix and to C. Mehrotra's
-predictor and corrector need about 20 Cholesky factors whatever those are.
+SMO needs steps in proportion to the condition of the kernel matrix and to C. Once it has found the
+free rows, one Cholesky factor finishes. Mehrotra's interior-point method needs about 20,
+whatever the start.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import dot, epsilon, map_leaves, select
+from jaxprml.arrays import dot, epsilon, map_leaves, select, when
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.svm.dual import Box, Mask, Vector, masked_mean, rounding
 
-_MAX_STEPS = 60
+_MAX_STEPS, _MAX_PIVOTS = 60, 8
 # The share of the way to the boundary that a step may go.
 _REACH = 0.995
 
@@ -72,8 +73,18 @@ class _Iterate(NamedTuple):
 type _State = tuple[_Iterate, tuple[Vector, Array], Array]
 
 
+def rescue(
+    matrix: Whole, r: Vector, box: Box, start: tuple[Vector, Array], tol: Array
+) -> tuple[Vector, Array]:
+    """The best move found for a `Block` that SMO left at `start`, and the violation it leaves."""
+    near = _pivoted(matrix, r, box, start, tol)
+    short = _is_short(matrix, near, tol)
+    far = when(short, lambda matrix: interior_point(matrix, r, box, tol), matrix, near)
+    return select(far[1] < near[1], far, near)
+
+
 def interior_point(matrix: Whole | Thin, r: Vector, box: Box, tol: Array) -> tuple[Vector, Array]:
-    """The best move found for a `Block`, and the violation it leaves: infinite if none was."""
+    """The best move found from the middle of the box, and its violation: infinite if none was."""
     width, diagonal = box.upper - box.lower, matrix.diagonal()
     moves = width > 0
     width = jnp.where(moves, width, 1)
@@ -87,9 +98,7 @@ def interior_point(matrix: Whole | Thin, r: Vector, box: Box, tol: Array) -> tup
         """The move with each variable on the bound that holds it, if one does."""
         held = now.room * (diagonal + 1 / width)[None] < now.price
         d = move_at(jnp.where(held & (now.room <= now.room[::-1]), 0, now.room))
-        d = box.balanced(d, jnp.sum(d))
-        feasible = jnp.abs(jnp.sum(d)) <= 4 * epsilon(d) * jnp.sum(jnp.abs(d))
-        return d, jnp.where(feasible, box.violation(d, r - matrix.times(d)), jnp.inf)
+        return _judged(matrix, r, box, d)
 
     def step(state: _State) -> _State:
         now, best, count = state
@@ -98,9 +107,8 @@ def interior_point(matrix: Whole | Thin, r: Vector, box: Box, tol: Array) -> tup
         return now, select(found[1] < best[1], found, best), count + 1
 
     def unfinished(state: _State) -> Array:
-        now, (d, left), count = state
-        goal = jnp.maximum(tol, rounding(d, diagonal))
-        return (left > goal) & (count < _MAX_STEPS) & jnp.isfinite(now.intercept)
+        now, best, count = state
+        return _is_short(matrix, best, tol) & (count < _MAX_STEPS) & jnp.isfinite(now.intercept)
 
     room = jnp.stack([width, width]) / 2
     pull = jnp.max(jnp.where(moves, jnp.abs(r - matrix.times(move_at(room))), 0))
@@ -109,23 +117,73 @@ def interior_point(matrix: Whole | Thin, r: Vector, box: Box, tol: Array) -> tup
     return lax.while_loop(unfinished, step, (start, nothing, jnp.int32(0)))[1]
 
 
+def _pivoted(
+    matrix: Whole, r: Vector, box: Box, start: tuple[Vector, Array], tol: Array
+) -> tuple[Vector, Array]:
+    """The best move found from one whose free rows are nearly right, and its violation.
+
+    Each step puts the free rows on the margin, holds those that leave the box, and frees those
+    that pull inwards. That can cycle, so the steps are few and the best is kept.
+    """
+
+    def step(state: Any) -> Any:
+        d, free, best, count = state
+        solve = matrix.solver(_ridge(matrix, d), free)
+        along_sum = solve(jnp.ones_like(d))
+        change, intercept = _summing_to_zero(solve(r - matrix.times(d)), along_sum, d)
+        wanted = d + change
+        pull, d = r - matrix.times(wanted) - intercept, jnp.clip(wanted, *box)
+        inwards = jnp.where(pull > 0, d < box.upper, d > box.lower)
+        found = _judged(matrix, r, box, d)
+        free = jnp.where(free, d == wanted, inwards)
+        return d, free, select(found[1] < best[1], found, best), count + 1
+
+    def unfinished(state: Any) -> Array:
+        _, free, best, count = state
+        return _is_short(matrix, best, tol) & (count < _MAX_PIVOTS) & free.any()  # type: ignore[no-any-return]
+
+    first = start[0], box.is_free(start[0]), start, jnp.int32(0)
+    return lax.while_loop(unfinished, step, first)[2]  # type: ignore[no-any-return]
+
+
+def _judged(matrix: Whole | Thin, r: Vector, box: Box, d: Vector) -> tuple[Vector, Array]:
+    """A move in the box, made to sum to 0, and its violation: infinite if it cannot be."""
+    d = box.balanced(d, jnp.sum(d))
+    feasible = jnp.abs(jnp.sum(d)) <= 4 * epsilon(d) * jnp.sum(jnp.abs(d))
+    return d, jnp.where(feasible, box.violation(d, r - matrix.times(d)), jnp.inf)
+
+
+def _is_short(matrix: Whole | Thin, found: tuple[Vector, Array], tol: Array) -> Array:
+    """Whether a move leaves more of a violation than `tol` or rounding explains."""
+    return found[1] > jnp.maximum(tol, 4 * rounding(found[0], matrix.diagonal()))
+
+
+def _ridge(matrix: Whole | Thin, like: Vector) -> Vector:
+    """What rounding may have taken from the diagonal of a singular matrix."""
+    return 32 * epsilon(like) * matrix.diagonal()
+
+
+def _summing_to_zero(change: Vector, along_sum: Vector, d: Vector) -> tuple[Vector, Array]:
+    """`change` less the multiple of `along_sum` that makes d + change sum to 0, and that."""
+    shift = (jnp.sum(change) + jnp.sum(d)) / jnp.sum(along_sum)
+    return change - shift * along_sum, shift
+
+
 def _predict_and_correct(
     matrix: Whole | Thin, r: Vector, moves: Array, d: Vector, now: _Iterate
 ) -> _Iterate:
     """One Newton step towards the optimality conditions, with `room * price` kept positive."""
     room, price, _ = now
     sides = jnp.asarray([[1], [-1]], d.dtype)
-    # The ridge only covers what rounding may have taken from a singular matrix.
-    barrier = jnp.sum(price / room, axis=0) + 32 * epsilon(d) * matrix.diagonal()
+    barrier = jnp.sum(price / room, axis=0) + _ridge(matrix, d)
     solve, gradient = matrix.solver(barrier, moves), r - matrix.times(d) - now.intercept
     along_sum = solve(jnp.ones_like(d))
 
     def direction(products: Array) -> _Iterate:
         """Towards the point where `room * price` equals `products`."""
         push = gradient + jnp.sum(sides * products / room, axis=0)
-        free = solve(push)
-        shift = (jnp.sum(free) + jnp.sum(d)) / jnp.sum(along_sum)
-        change = sides * (free - shift * along_sum)[None]
+        change, shift = _summing_to_zero(solve(push), along_sum, d)
+        change = sides * change[None]
         repricing = (products - price * change) / room - price
         return _Iterate(change, jnp.where(moves[None], repricing, 0), shift)
 

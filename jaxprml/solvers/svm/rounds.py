@@ -10,7 +10,7 @@ from jaxprml.arrays import dot, epsilon, select, take, when
 from jaxprml.solvers.problem import RUNNING
 from jaxprml.solvers.svm.dual import Box, Dual, Mask, Point, Vector, rounding
 from jaxprml.solvers.svm.gram import Gram
-from jaxprml.solvers.svm.interior import Whole, interior_point
+from jaxprml.solvers.svm.interior import Whole, rescue
 from jaxprml.solvers.svm.smo import Block, smo
 from jaxprml.status import Status, first_status
 
@@ -18,7 +18,8 @@ from jaxprml.status import Status, first_status
 SIZE = 512
 # A round cuts the violation within its working set by this factor.
 _CUT = 0.1
-# SMO is crawling if that takes it more steps than this for each row.
+# SMO is crawling if that takes it more steps than this for each row. It gets a third of them
+# where it need only find the free rows of a whole problem.
 _SMO_STEPS = 20
 
 type Rows = Int[Array, " q"]
@@ -134,14 +135,15 @@ def _solve_block(
     block, whole = Block(matrix, r, Box(down, up)), len(rows) == len(point.a)
     enough = jnp.maximum(tol / 2, _CUT * (least - greatest)).astype(r.dtype)
     goal = (tol / 2).astype(r.dtype) if whole else enough
-    d, left = smo(block, goal, _SMO_STEPS * len(rows))
     convex = gram.kernel.is_definite
+    steps = jnp.where(convex & careful & whole, _SMO_STEPS // 3, _SMO_STEPS)
+    d, left = smo(block, goal, steps * len(rows))
     if careful:
 
-        def rescue(block: Block) -> tuple[Vector, Array]:
-            return interior_point(Whole(block.matrix), block.r, block.box, goal)
+        def by_factors(block: Block) -> tuple[Vector, Array]:
+            return rescue(Whole(block.matrix), block.r, block.box, (d, left), goal)
 
-        other, rest = when(convex & (left > goal), rescue, block, (d, left))
+        other, rest = when(convex & (left > goal), by_factors, block, (d, left))
         gains = other @ (r - dot(matrix, other) / 2) > 0
         d, left = select((rest < left) & gains, (other, rest), (d, left))
     # Rounding must not leave a variable just off its bound, where it would count as free.

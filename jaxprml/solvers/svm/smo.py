@@ -19,7 +19,7 @@ class Block(NamedTuple):
     box: Box
 
 
-def smo(block: Block, tol: Array, max_steps: int) -> tuple[Vector, Array]:
+def smo(block: Block, tol: Array, max_steps: Array) -> tuple[Vector, Array]:
     """The move, and the violation that it leaves.
 
     Each step moves two multipliers by opposite amounts. The first is the worst violator, and the
