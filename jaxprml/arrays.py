@@ -15,6 +15,8 @@ from jaxprml.devices import auto_sharded
 
 # Bytes of temporaries that the lanes of one batch may hold together.
 MEMORY_BUDGET = 256 * 2**20
+# A CPU is fastest when a chunk stays in cache, at this fraction of the budget.
+_CACHE_FRACTION = 16
 
 
 def precise[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -158,6 +160,11 @@ def with_fallback[T](
     if failed is not None:
         result = when(jnp.any(failed(result)), lambda args: plain(*args), fixed, result)
     return shortcut(plain, result, *args)  # type: ignore[no-any-return]
+
+
+def unshared(lane_bytes: int) -> int:
+    """What to charge for a lane that shares no work with the others, so that chunks stay small."""
+    return lane_bytes * (_CACHE_FRACTION if jax.default_backend() == "cpu" else 1)
 
 
 def lanes_per_chunk(count: int, lane_bytes: int) -> int:

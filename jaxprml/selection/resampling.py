@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import compiled, map_in_chunks
+from jaxprml.arrays import compiled, map_in_chunks, unshared
 from jaxprml.bases import read_for
 from jaxprml.devices import require_mesh, spread_lanes
 from jaxprml.inputs import (
@@ -184,7 +184,7 @@ def _decompose(
     stacked = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), rows)
     cost = model.footprint(jax.tree.map(lambda a: a[0], stacked))[0]
     y, status = map_in_chunks(
-        predict, stacked, cost + model.footprint(Data(x_test, truth, None))[0]
+        predict, stacked, unshared(cost + model.footprint(Data(x_test, truth, None))[0])
     )
     terms = (
         (jnp.mean(y, axis=0) - truth) ** 2,

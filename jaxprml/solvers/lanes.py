@@ -6,11 +6,8 @@ from typing import Any
 import jax
 from jax.custom_batching import custom_vmap
 
-from jaxprml.arrays import compiled, fill_holes, map_in_chunks
+from jaxprml.arrays import compiled, fill_holes, map_in_chunks, unshared
 from jaxprml.solvers.problem import Problem
-
-# A CPU is fastest when a chunk stays in cache, at this fraction of the memory budget.
-_CACHE_FRACTION = 16
 
 
 def in_chunks[T](solver: Callable[..., T], problem: Problem, *args: Any) -> T:
@@ -38,5 +35,4 @@ def _lane_bytes(problem: Problem, batched: Problem) -> int:
     factor = 8 * min(rows, columns) ** 2 * itemsize
     if problem.is_quadratic and not any(jax.tree.leaves((batched.design, batched.weights))):
         return factor * any(jax.tree.leaves((batched.penalty, batched.likelihood)))
-    size = 2 * rows * columns * itemsize + factor
-    return size * (_CACHE_FRACTION if jax.default_backend() == "cpu" else 1)
+    return unshared(2 * rows * columns * itemsize + factor)
