@@ -6,12 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import dot, map_leaves, ratio
 from jaxprml.penalties import Penalty, Scaled
-from jaxprml.solvers.design import pulled_back
 from jaxprml.solvers.problem import Expansion, Problem
 
 
@@ -66,17 +64,7 @@ class CoupledProblem(Problem):
 
     def slopes(self, f: Float[Array, "n K"], t: Float[Array, " n"]) -> Float[Array, "n K"]:
         """The gradient of each row's loss in its outputs."""
-        return jax.grad(lambda f: jnp.sum(self.row_loss(f, t)))(f)  # type: ignore[no-any-return]
-
-    def loss_and_gradient(self, u: Float[Array, " P*K"]) -> tuple[Array, Float[Array, " P*K"]]:
-        def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
-            block = lax.optimization_barrier(block)  # Made once for both products.
-            f = jnp.where((weights > 0)[:, None], block @ self.table(u), 0)
-            losses, pull_back = jax.vjp(lambda f: self.row_loss(f, t), f)
-            return dot(losses, weights), pulled_back(block, pull_back(weights)[0]).ravel()
-
-        rows = self.design.shared_rows(self.count)
-        return self.design.sum_rows(sums, self.weights, self.t, least_rows=rows)  # type: ignore[no-any-return]
+        return self.losses_and_slopes(f, t)[1]
 
     def row_derivatives(self, f: Array, t: Array) -> tuple[Array, Float[Array, "n K K"]]:
         slopes, bend = jax.linearize(lambda f: self.slopes(f, t), f)

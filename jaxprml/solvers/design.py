@@ -17,7 +17,7 @@ _BLOCK_ENTRIES = 2**16
 _SHARED_ENTRIES = 2**18
 _GRAM_ROWS = 1024
 _PANEL_COLUMNS = 72
-_STRIPS = 4
+_STRIPS = 16
 
 
 class Design(Record):
@@ -59,10 +59,10 @@ class Design(Record):
 
     def times(self, u: Float[Array, "P *K"]) -> Float[Array, "N *K"]:
         """This matrix times u."""
-        if self.center is None and self.constant:  # Then no block needs to be built.
-            return dot(self.features, u[1:]) + u[:1]
+        if self.center is None:  # Then no block needs to be built.
+            return self.times_in_place(u)
         count = len(self.features)
-        blocks, size = self._blocks(count, self.shared_rows())
+        blocks, size = self._blocks(count)
         if blocks == 1:
             return _whole_product(self, u)
         fixed, v = lax.stop_gradient((self, u))
@@ -72,6 +72,38 @@ class Design(Record):
         value = jnp.concatenate([parts[:-1].reshape(-1, *u.shape[1:]), last])
         # Reverse mode would add each block's cotangent to a whole matrix.
         return shortcut(_whole_product, value, self, u)  # type: ignore[no-any-return]
+
+    def times_in_place(self, u: Float[Array, "P *K"]) -> Float[Array, "N *K"]:
+        """`times` with no block built. Centring then cancels, as in `there_and_back`."""
+        coef = u[self.constant :]
+        f = dot(self.features, coef) + (u[:1] if self.constant else 0)
+        return f if self.center is None else f - dot(self.center, coef)[None]
+
+    def there_and_back(
+        self,
+        losses: Callable[[Array, Array, Array], tuple[Array, Array]],
+        u: Float[Array, "P *K"],
+        weights: Float[Array, " N"],
+        t: Float[Array, " N"],
+        in_place: bool = False,
+    ) -> tuple[Array, Float[Array, "P *K"]]:
+        """A loss and its gradient in u, from `losses(f, weights, t)`: the sum and its slopes in f.
+
+        `in_place` builds no block and is twice as fast, but it centres the products and not the
+        features. That loses the digits by which a column's `levels` exceed its norm.
+        """
+
+        def term(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+            loss, slopes = losses(dot(block, u), weights, t)
+            return loss, _pulled_back(block, slopes)
+
+        if not in_place:
+            return self.sum_rows(term, weights, t, width=u.size // len(u))  # type: ignore[no-any-return]
+        loss, slopes = losses(self.times_in_place(u), weights, t)
+        total, gradient = jnp.sum(slopes, axis=0), _pulled_back(self.features, slopes)
+        if self.center is not None:
+            gradient -= jnp.tensordot(self.center, total, 0)
+        return loss, jnp.concatenate([total[None], gradient]) if self.constant else gradient
 
     def _blocks(self, count: int, least_rows: int = 8, width: int = 1) -> tuple[int, int]:
         """How many blocks `count` rows make, and of how many rows."""
@@ -159,10 +191,12 @@ def _cross(block: Array, weights: Array, t: Array) -> Array:
     return dot(t.T * weights.reshape((1,) * (t.ndim - 1) + (-1,)), block).T
 
 
-def pulled_back(block: Float[Array, "n P"], slopes: Float[Array, "n K"]) -> Float[Array, "P K"]:
-    """blockᵀ slopes. Cores share strips of rows, and only the narrower matrix is transposed."""
+def _pulled_back(block: Float[Array, "n P"], slopes: Float[Array, "n *K"]) -> Float[Array, "P *K"]:
+    """blockᵀ slopes. With K outputs, cores share strips of rows, and only slopes are transposed."""
+    if slopes.ndim == 1 or mesh_of(block):
+        return dot(slopes.T, block).T
     strips = math.gcd(_STRIPS, len(block))
-    left, right = (part.reshape(strips, -1, part.shape[1]) for part in (slopes, block))
+    left, right = (part.reshape(strips, len(part) // strips, -1) for part in (slopes, block))
     return jnp.sum(lax.optimization_barrier(jnp.einsum("snk,snp->skp", left, right)), axis=0).T
 
 
@@ -178,7 +212,7 @@ def _symmetric_products(design: Design, weights: Array, t: Array, rows: Any) -> 
 
     def term(block: Array, root: Array, t: Array) -> Any:
         block = lax.optimization_barrier(block.astype(root.dtype) * root[:, None])  # Made once.
-        strips = block.reshape(math.gcd(_STRIPS, len(block)), -1, size)
+        strips = block.reshape(math.gcd(_STRIPS if size <= 96 else 4, len(block)), -1, size)
         panels = jnp.split(strips, edges, axis=2)
         tiles = [
             [jnp.einsum("sna,snb->sab", left, right) for right in panels[: i + 1]]

@@ -273,20 +273,21 @@ class Problem(Record):
         overflows = ~jnp.isfinite(lax.stop_gradient(self.row_loss(f, self.t)))
         return _zero_where(overflows & (self.weights == 0), f)
 
-    def loss_and_gradient(self, u: Float[Array, " P"]) -> tuple[Array, Float[Array, " P"]]:
-        """One pass over the rows, with nothing else to compute."""
+    def loss_and_gradient(self, u: Float[Array, " P"], in_place: bool = False) -> Any:
+        """One pass over the rows, with nothing else to compute. See `Design.there_and_back`."""
 
-        def sums(block: Array, weights: Array, t: Array) -> tuple[Array, Array]:
-            losses, slopes = self.losses_and_slopes(jnp.where(weights > 0, dot(block, u), 0), t)
-            return dot(losses, weights), dot(weights * slopes, block)
+        def losses(f: Array, weights: Array, t: Array) -> tuple[Array, Array]:
+            terms, slopes = self.losses_and_slopes(_zero_where(~(weights > 0), f), t)
+            return dot(terms, weights), slopes * weights.reshape(-1, *[1] * (f.ndim - 1))
 
-        return self.design.sum_rows(  # type: ignore[no-any-return]
-            sums, self.weights, self.t, least_rows=self.design.shared_rows()
-        )
+        design, table = self.design, self.table(u)
+        loss, gradient = design.there_and_back(losses, table, self.weights, self.t, in_place)
+        return loss, gradient.ravel()
 
-    def losses_and_slopes(self, f: Float[Array, " n"], t: Array) -> tuple[Array, Array]:
-        """Each row's loss, and its derivative in f."""
-        return jax.jvp(lambda f: self.row_loss(f, t), (f,), (jnp.ones_like(f),))
+    def losses_and_slopes(self, f: Float[Array, "n *K"], t: Array) -> tuple[Array, Array]:
+        """Each row's loss, and its gradient in f."""
+        losses, pull_back = jax.vjp(lambda f: self.row_loss(f, t), f)
+        return losses, pull_back(jnp.ones_like(losses))[0]
 
     def objective_along(self, u: Float[Array, " P"], direction: Array) -> tuple[Array, Array]:
         """The objective at u, and its slope along `direction`."""

@@ -5,6 +5,7 @@ progress slows, and then in float32, since it sets the speed and not the answer.
 up, with `ILL_CONDITIONED`, wherever Newton's own is needed.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from jaxprml.arrays import dot, epsilon, map_leaves, ratio, select, when
+from jaxprml.arrays import dot, epsilon, map_leaves, most_of_any_lane, ratio, select, when
+from jaxprml.devices import mesh_of
 from jaxprml.solvers.coupled import CoupledProblem
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.factor import Matrix, factorise
@@ -29,6 +31,8 @@ _LEAST_PASSES, _SHRINK = 3, 0.2
 _ROWS_PER_COORDINATE = 12
 # The last step may be this many times longer in the first Hessian's norm than in the latest's.
 _FADING = 30
+# A pass in place must leave its rounding this many times under the default tolerance.
+_MARGIN = 16
 
 
 def applies(problem: Problem, limits: Limits, cold: bool) -> bool:
@@ -86,7 +90,7 @@ def _measure(problem: Problem, u: Array) -> tuple[Matrix, Array]:
     """The loss's Hessian, and `Expansion.scale`."""
     if isinstance(problem, CoupledProblem):
         return _measure_coupled(problem, u), problem.expand(u).scale
-    f = jnp.where(problem.weights > 0, problem.design.times(u), 0)
+    f = jnp.where(problem.weights > 0, problem.design.times_in_place(u), 0)
     curvatures, point = problem.row_derivatives(f, problem.t)[1], problem.scales_at(u, f)
     # A cold start may be far from any row that curves, as for Huber's loss.
     lack = point.reference / 2 - jnp.average(curvatures, weights=problem.weights)
@@ -107,6 +111,18 @@ def _measure_coupled(problem: CoupledProblem, u: Array) -> Matrix:
     typical = jnp.mean(problem.table(jnp.diagonal(hessian)), axis=1)
     stiffness = jnp.where(problem.summing_to_zero().unpenalised, typical, 0)
     return hessian + jnp.kron(jnp.diag(stiffness), unseen)
+
+
+def _loss_and_gradient(problem: Problem, u: Array, memory: Memory, lam: Array) -> Any:
+    """In place, once the Hessian shows that no column lies far from 0 for its spread."""
+    design = problem.design
+    if design.center is None or mesh_of(design.features):
+        return problem.loss_and_gradient(u, in_place=design.center is None)
+    squares = (jnp.diagonal(memory.hessian) + lam).reshape(design.shape[1], -1)
+    levels = jnp.outer(design.center**2, squares[0])
+    near = (memory.age >= 0) & jnp.all(_MARGIN**2 * levels <= squares[1:] / epsilon(u) ** 0.5)
+    ways = (functools.partial(problem.loss_and_gradient, in_place=flag) for flag in (False, True))
+    return lax.cond(most_of_any_lane(~near), *ways, u)
 
 
 def minimise(problem: Problem, u: Array, memory: Memory, limits: Limits) -> tuple[Solution, Memory]:
@@ -135,7 +151,7 @@ def minimise(problem: Problem, u: Array, memory: Memory, limits: Limits) -> tupl
     def iterate(state: tuple[_Point, Memory, Array, Array]) -> tuple[_Point, Memory, Array, Array]:
         last, memory, passes, _ = state
         u = last.u + last.step
-        loss, gradient = problem.loss_and_gradient(u)
+        loss, gradient = _loss_and_gradient(problem, u, memory, lam)
         objective, gradient = loss + problem.penalty_value(u), gradient + lam * u
         # Near the optimum rounding hides the fall in the objective.
         fell = objective <= last.objective + eps**0.7 * (jnp.abs(loss) + memory.scale**2)
