@@ -44,6 +44,17 @@ def test_quasi_newton_equals_newton(name, penalty):
     assert_close(fit.predictive(X).mean, expected.predictive(X).mean)
 
 
+@pytest.mark.parametrize("name", ["bernoulli", "softmax"])
+@pytest.mark.parametrize("offset", [0, 300, 1e5, 1e9])
+def test_quasi_newton_keeps_its_digits_however_far_the_columns_lie_from_zero(name, offset):
+    likelihood, t = CASES[name]
+    x = np.round((X - 1e4) / np.geomspace(0.01, 100, 60) * 1024) / 1024  # A shift is then exact.
+    model = jp.Linear(None, likelihood, Ridge(1.0))
+    fit, expected = jp.fit(model, x + offset, t), by_newton(model, x, t)
+    assert fit.steps != expected.steps
+    assert_close(fit.coef, expected.coef, 1e-10)
+
+
 def test_a_weak_ridge_on_a_level_without_counts_has_its_optimum():
     x, t, lam = X - 1e4, CASES["poisson"][1].copy(), 1e-9
     x[:, 0], t[:3] = np.arange(len(x)) < 3, 0

@@ -126,6 +126,13 @@ class Model(Module):
         """A model and as few rows as give the same fits and evidence, while only `paths` move."""
         return self, data
 
+    def stand_ins(self, paths: Collection[str], data: Data, parts: Parts) -> Data | None:
+        """As many rows for each of `parts`, with its fits and `row_losses` while `paths` move.
+
+        Nothing is traced. Each part is its rows, and a factor on their weights.
+        """
+        return None
+
     def factors(self, paths: Collection[str], data: Data) -> bool:
         """Whether `factored` can serve every value of `paths`."""
         return False

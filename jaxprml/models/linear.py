@@ -35,9 +35,11 @@ from jaxprml.models.grid import suggest
 from jaxprml.models.lam_path import fit_lam_path
 from jaxprml.models.linear_fit import LinearFit
 from jaxprml.models.setup import Setup
+from jaxprml.models.stand_ins import stand_ins
 from jaxprml.penalties import Penalty, Scaled
 from jaxprml.pytree import static
 from jaxprml.solvers import left_out
+from jaxprml.solvers.moments import Parts
 from jaxprml.solvers.problem import Limits, Problem, Solution
 from jaxprml.status import nan_unless
 
@@ -166,6 +168,11 @@ class Linear(Model):
             return self, data
         setup = Setup.of(self, data)
         return setup.model, setup.condensed()  # type: ignore[return-value]
+
+    def stand_ins(self, paths: Collection[str], data: Data, parts: Parts) -> Data | None:
+        same_loss = all(path == "likelihood.beta" or path.startswith("penalty") for path in paths)
+        plain = self.basis is None and type(self.likelihood) is Gaussian
+        return stand_ins(data, parts) if plain and same_loss else None
 
     def factors(self, paths: Collection[str], data: Data) -> bool:
         plain_rows = type(data) is Data and self.count_columns(data) > 0

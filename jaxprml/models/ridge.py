@@ -19,7 +19,6 @@ from jaxprml.penalties import Ridge
 from jaxprml.pytree import in_domain, static
 from jaxprml.solvers.design import Design
 from jaxprml.solvers.problem import Solution
-from jaxprml.solvers.reduced import Reduced
 from jaxprml.solvers.spectrum import Spectrum
 from jaxprml.status import Status, first_status
 
@@ -45,8 +44,7 @@ class FactoredRidge(Factored):
     spectrum: Spectrum
     #: The total weight of the training rows, or NaN if they are not valid.
     count: Array
-    #: The design of the rows to be scored, times the spectrum's axes if `rotated`, with their
-    #: targets and weights. Held-out targets are measured from the spectrum's origin.
+    #: The design of the rows to be scored, times the spectrum's axes if `rotated`.
     test: tuple[Design, Float[Array, "n K"], Float[Array, " n"]] | None
     rotated: bool = static()
     free: int = static()
@@ -58,18 +56,15 @@ class FactoredRidge(Factored):
         setup, weights = Setup.of(model, data, raw=True), data.frequencies
         spectrum = Spectrum.of(setup.design, _columns(data.t), weights, setup.free)
         design, rotated = setup.design, test is not None or (often and spectrum.vectors is None)
-        t, scored = _columns((test or data).t), (test or data).frequencies
         if test is not None:
             features = setup.frame.features(setup.model.basis, test.x)
-            design, t = setup.frame.design(features, model.intercept), t - spectrum.origin[:1]
-            if often and len(t) > 8 * design.shape[1]:  # A few rows then give the same errors.
-                few = Reduced.of(design, t, scored)
-                design, t, scored = Design(few.design), few.t, jnp.ones_like(few.t[:, 0])
+            design = setup.frame.design(features, model.intercept)
         if rotated:
             design = Design(design.matrix() @ spectrum.axes)
         valid = setup.is_valid(suspect=jnp.asarray(False)) & setup.is_resolved()
+        rows = design, _columns((test or data).t), (test or data).frequencies
         count = jnp.where(valid, jnp.sum(weights), jnp.nan)
-        return cls(spectrum, count, (design, t, scored), rotated, setup.free, data.t.shape[1:])
+        return cls(spectrum, count, rows, rotated, setup.free, data.t.shape[1:])
 
     def without_rows(self) -> Self:
         return self.updated(test=None)
@@ -96,7 +91,7 @@ class FactoredRidge(Factored):
 
         def errors(model: Any) -> Scores:
             lam = self._lam(model)
-            f = design.features @ (spectrum.pull * spectrum.gains(lam))
+            f = spectrum.origin[:1] + design.features @ (spectrum.pull * spectrum.gains(lam))
             return weights @ (t - f) ** 2, spectrum.resolves(lam)
 
         return map_in_chunks(errors, models, 4 * t.nbytes)

@@ -233,7 +233,8 @@ class KFold(Criterion):
 def _codes(argument: str, labels: Any, rows: int) -> Any:
     labels = on_host(labels)
     _require_one_per_row(argument, labels, rows)
-    if any(label is None or label != label for label in set(labels.tolist())):
+    distinct = () if labels.dtype.kind in "iu" else set(labels.tolist())
+    if any(label is None or label != label for label in distinct):
         raise ValueError(f"{argument} has missing labels. Give every row one.")
     return np.unique(labels, return_inverse=True)[1]
 

@@ -66,6 +66,10 @@ class Judge(Record):
         """Whether it looks at the training rows one by one, so that they cannot be condensed."""
         return True
 
+    def shortened(self, model: Model, paths: Collection[str], data: Data) -> tuple[Data, "Judge"]:
+        """Fewer rows and their judge, if any give the same verdicts while only `paths` move."""
+        return data, self
+
     def can_factor(self, model: Model, paths: Collection[str], data: Data) -> bool:
         """Whether `factor` serves all values of `paths`."""
         return self.loss is None and model.factors(paths, data)

@@ -49,7 +49,7 @@ def score(
     """
     model, inputs = read_call(model, x, t, weights, mesh)
     judge = bind(criterion, model, inputs, per_target)
-    verdict = quick_then_careful(_score, model, inputs.data, judge)
+    verdict = quick_then_careful(_score, model, *judge.shortened(model, (), inputs.data))
     if not is_traced(verdict.status) and (worst := np.max(np.asarray(verdict.status))):
         judge.check(model)
         raise_if_failed(worst, model, inputs, "A fit inside score")

@@ -1,16 +1,19 @@
 """Training and test rows as arrays, and a model's pooled loss on them."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import map_in_chunks, map_in_turn
+from jaxprml.arrays import map_in_chunks, map_in_turn, under_jit
 from jaxprml.devices import padded
 from jaxprml.inputs import Data
 from jaxprml.models.base import Factored, Folds, Model, Scores
 from jaxprml.models.fitted import Fit
+from jaxprml.pytree import is_traced
 from jaxprml.selection.judges import Judge, Verdict
 from jaxprml.solvers.problem import Limits
 
@@ -55,6 +58,18 @@ class Splits(Judge):
     @property
     def reads_rows(self) -> bool:
         return self.held_out is None
+
+    def shortened(self, model: Model, paths: Collection[str], data: Data) -> tuple[Data, Judge]:
+        # A derivative in the rows needs them all, and only a plain call can see if they suit.
+        if self.test_rows is None or self.loss or is_traced((self, data)) or under_jit():
+            return data, self
+        rows = model.stand_ins(paths, data, (self.test_rows, self.test))
+        if rows is None:
+            return data, self
+        count, dtype = len(self.test), self.test.dtype
+        index = np.arange(len(rows.x), dtype=np.int32).reshape(count, -1)
+        train = np.repeat(1 - np.eye(count, dtype=dtype), index.shape[1], axis=1)
+        return rows, self.updated(train=train, test=np.ones(index.shape, dtype), test_rows=index)
 
     def factor(self, model: Model, data: Data, often: bool) -> Factored:
         def factor(split: Array) -> Factored:

@@ -97,7 +97,10 @@ def sweep(
     if per_target:
         _require_separable(model, axes, judge)
     keep_fits = judge is None if keep_fits is None else bool(keep_fits)
-    job = Job(model, inputs.data, judge, keep_fits, mesh)
+    data = inputs.data
+    if judge is not None and mesh is None:
+        data, judge = judge.shortened(model, [axis.path for axis in axes], data)
+    job = Job(model, data, judge, keep_fits, mesh)
     result, factors = _evaluate(job, axes, inputs)
     if not is_traced(result.status):
         status = np.asarray(result.status).reshape(-1, *result.status.shape[len(axes) :])

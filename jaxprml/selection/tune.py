@@ -105,7 +105,8 @@ def tune(
         raise ValueError(f"max_steps must be a whole number of at least 0, not {max_steps}.")
     judge = bind(criterion, model, inputs, per_target)
     limits = in_dtype(limits, inputs.data.x.dtype)
-    task = Task(model, inputs.data, judge, limits, optimizer, int(max_steps))
+    data, judge = judge.shortened(model, limits, inputs.data)
+    task = Task(model, data, judge, limits, optimizer, int(max_steps))
 
     fixed = lax.stop_gradient(task) if is_traced(task) else task
     if is_traced(fixed) or under_jit():

@@ -62,7 +62,7 @@ class Design(Record):
         if self.center is None:  # Then no block needs to be built.
             return self.times_in_place(u)
         count = len(self.features)
-        blocks, size = self._blocks(count)
+        blocks, size = self._blocks(count, _GRAM_ROWS)
         if blocks == 1:
             return _whole_product(self, u)
         fixed, v = lax.stop_gradient((self, u))

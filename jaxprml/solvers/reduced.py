@@ -52,7 +52,7 @@ class Reduced(Record):
         if len(t) <= 4 * size or len(t) <= 64:
             rows = _by_reflections(fixed)
         else:
-            quick, accurate = _by_cholesky(*fixed)
+            quick, accurate = by_cholesky(*fixed)
             # Flat, or XLA would transpose the features for LAPACK even where QR does not run.
             flat = map_leaves(jnp.ravel, fixed)
             rows = when(~accurate, lambda flat: _by_reflections(_shaped(flat, fixed)), flat, quick)
@@ -121,8 +121,8 @@ def _by_reflections(rows: tuple[Design, Array, Array]) -> tuple[Array, Array]:
     return _triangle(root * design.matrix(), root * t)
 
 
-def _by_cholesky(design: Design, t: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
-    """Nine times faster, and whether the design is well enough conditioned for it."""
+def by_cholesky(design: Design, t: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
+    """The reduced rows, nine times faster than by QR, and whether the design allows that."""
     gram, cross = design.gram_and_cross(weights, t)
     factor = factorise(gram, lambda frame: frame, careful=False)
     inside = factor.whitener.T @ cross
