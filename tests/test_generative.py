@@ -92,6 +92,18 @@ def test_many_blocks_of_very_unequal_classes():
     assert_close(fit.means, [x[t == k].mean(axis=0) for k in range(4)])
 
 
+@each_kind
+def test_an_outlier_of_the_most_weight_and_a_trend_cost_the_moments_no_digits(kind):
+    x, weights = X + np.outer(np.arange(N), [0, 1e3, 0]) + 1e6, ONES.copy()
+    x[0, 0], weights[0] = 1e9, 2
+    fit, repeated = fitted(kind, x, weights=weights), np.append(0, np.arange(N))
+    groups = [x[repeated][T[repeated] == k] for k in range(3)]
+    variances = np.array([rows.var(axis=0) for rows in groups])
+    found = fit.covariances if kind == "diagonal" else np.diagonal(fit.covariances, 0, -2, -1)
+    expected = np.asarray(fit.priors) @ variances if kind == "shared" else variances
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
 def test_esl_table_4_1(data_dir):
     published = json.loads((data_dir / "published.json").read_text())["esl_table_4_1"]["published"]
     sets = [read(data_dir, f"esl/vowel_{part}", "y") for part in ("train", "test")]

@@ -139,6 +139,12 @@ def test_a_linear_kernel_on_which_smo_crawls(C, scale, rows):
     assert_optimal(ours, X * scale, T, C * weights, 1e-5)
 
 
+@pytest.mark.parametrize("gamma", [0.01, 0.3, 3.0])
+@pytest.mark.parametrize("C", [1e2, 1e4])
+def test_an_rbf_kernel_on_which_smo_crawls(C, gamma):
+    assert_optimal(jp.fit(jp.SVM(jp.kernels.RBF(gamma), C), X, T), X, T, C, 1e-8)
+
+
 def test_what_the_precision_cannot_resolve_is_refused_promptly():
     ours = fit(Linear(), 1, X * 1e9, strict=False)
     assert ours.status == jp.Status.ILL_CONDITIONED

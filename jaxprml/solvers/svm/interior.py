@@ -143,7 +143,7 @@ def _pivoted(
         return _is_short(matrix, best, tol) & (count < _MAX_PIVOTS) & free.any()  # type: ignore[no-any-return]
 
     first = start[0], box.is_free(start[0]), start, jnp.int32(0)
-    return lax.while_loop(unfinished, step, first)[2]  # type: ignore[no-any-return]
+    return lax.while_loop(unfinished, step, first)[2]
 
 
 def _judged(matrix: Whole | Thin, r: Vector, box: Box, d: Vector) -> tuple[Vector, Array]:
