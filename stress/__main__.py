@@ -19,7 +19,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m stress", description=__doc__)
     parser.add_argument("numbers", nargs="*", type=int, help="rerun just these problems")
     parser.add_argument("--only", nargs="+", default=[""], help="families with one of these words")
-    parser.add_argument("--each", type=int, default=200, help="problems in each family")
+    parser.add_argument("--each", type=int, default=200, help="problems in each small family")
     options = parser.parse_args()
     if not 0 < options.each <= SPAN:
         parser.error(f"--each must be from 1 to {SPAN}")
@@ -37,11 +37,11 @@ def main() -> int:
 def _table(words: list[str], each: int) -> Counter[str]:
     total: Counter[str] = Counter()
     _print_row("family", dict(zip(OUTCOMES, OUTCOMES, strict=True)))
-    for index, name in enumerate(FAMILIES):
+    for index, (name, family) in enumerate(FAMILIES.items()):
         if not any(word in name for word in words):
             continue
         counts: Counter[str] = Counter()
-        for number in range(index * SPAN, index * SPAN + each):
+        for number in range(index * SPAN, index * SPAN + family.count(each)):
             # A compiled loop cannot be interrupted, so a hang ends the process with a traceback.
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             outcome, detail = run(number)
@@ -56,7 +56,7 @@ def _table(words: list[str], each: int) -> Counter[str]:
 
 
 def _print_row(name: str, cells: dict) -> None:
-    print(f"{name:28}", *(f"{cells[outcome]:>9}" for outcome in OUTCOMES), flush=True)
+    print(f"{name:30}", *(f"{cells[outcome]:>9}" for outcome in OUTCOMES), flush=True)
 
 
 sys.exit(main())

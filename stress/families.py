@@ -12,6 +12,8 @@ from stress.data import Rows, draw, log_uniform
 from stress.verdict import Verdict
 
 TALL, WIDE, LONG = (60, 8), (16, 30), (520, 4)
+#: Large enough for quasi-Newton steps, and for a Gram matrix made of several blocks and panels.
+LARGE, BLOCKED = (3000, 30), (3500, 80)
 #: Problem n belongs to family n // SPAN.
 SPAN = 10_000
 
@@ -38,6 +40,10 @@ class Family(NamedTuple):
     shape: tuple[int, int] = TALL
     dtype: type = np.float64
     fit: Callable[[Any, Rows], jp.Fit] = fit_at_once
+
+    def count(self, each: int) -> int:
+        """How many problems a run draws. Large ones are slow to judge, so they get a fifth."""
+        return -(-each // 5) if self.shape in (LARGE, BLOCKED) else each
 
 
 def _spread(values: np.ndarray, weights: np.ndarray) -> float:
@@ -126,6 +132,14 @@ FAMILIES = {
     "logistic ridge, float32": _linear("Bernoulli", "Ridge", dtype=np.float32),
     "SVM RBF, float32": _svm("RBF", dtype=np.float32),
     "logistic, float32": _linear("Bernoulli", None, dtype=np.float32),
+    "large ridge": _linear("Gaussian", "Ridge", shape=BLOCKED),
+    "large lasso": _linear("Gaussian", "Lasso", shape=BLOCKED),
+    "large logistic": _linear("Bernoulli", None, shape=LARGE),
+    "large logistic ridge": _linear("Bernoulli", "Ridge", shape=BLOCKED),
+    "large softmax ridge": _linear("Categorical", "Ridge", shape=LARGE),
+    "large Poisson ridge": _linear("Poisson", "Ridge", shape=LARGE),
+    "large Huber ridge": _linear("Huber", "Ridge", shape=LARGE),
+    "large logistic ridge, float32": _linear("Bernoulli", "Ridge", shape=LARGE, dtype=np.float32),
 }
 
 
