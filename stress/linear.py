@@ -57,10 +57,16 @@ def _condition(design: np.ndarray, rows: Rows) -> float:
 
 
 def _weakness(rows: Rows, penalty: Penalty) -> float:
-    """The condition number where only the penalty tells solutions apart: √(lam_max / lam)."""
-    pull = np.max(np.abs((rows.weights * rows.t) @ rows.centred()))
-    strength = penalty.kink or penalty.lam
-    return float(np.sqrt(2 * pull / strength)) if strength else np.inf
+    """The condition number where only the penalty tells solutions apart: √(lam_max / lam).
+
+    For any q, lam_max balances the pull at the size that a coefficient would have alone.
+    """
+    x = rows.centred()[:, rows.centred().any(axis=0)]
+    pull = np.abs((rows.weights * rows.t) @ x)
+    strength, q = (penalty.kink, 1) if penalty.kink else (penalty.lam, penalty.q)
+    sizes = np.where(pull > 0, pull / (rows.weights @ x**2), 1)
+    lam_max = 2 * np.max(pull * sizes ** (1 - q), initial=0)
+    return float(np.sqrt(lam_max / strength)) if strength else np.inf
 
 
 def _loss(likelihood: jp.likelihoods.Likelihood) -> objective.Loss:
