@@ -29,26 +29,30 @@ _MAX_DROPS = 10
 def minimise(problem: CoupledProblem, init: Array | None, limits: Limits) -> Solution:
     """The minimiser, with exact zeros."""
 
+    def seen(v: Array) -> Array:
+        """Only the penalty sees a shift of all outputs. Damping and rounding must not."""
+        return (problem.table(v) @ problem.visible).ravel()
+
     def propose(u: Array, point: Expansion, damping: Array) -> Step:
+        point = point._replace(gradient=seen(point.gradient))
         stiffness = damping * point.reference
         v, solved = _cycle(problem, u, point, stiffness, limits)
         # Even the least damping would make a crawl of a valley along which the penalty is flat.
         damped = loss_hessian(problem, u, jnp.where(damping > idle_damping(u), stiffness, 0))
 
         def bend(v: Array) -> Array:
-            """Damping must not resist a shift of all outputs, which only the penalty sees."""
-            seen = (problem.table(v) @ problem.visible).ravel()
-            return (problem.table(damped(seen)) @ problem.visible).ravel()
+            return seen(damped(seen(v)))
 
         # Rough solves do until damping has long been idle. Then they would only crawl.
         accuracy = jnp.clip(1e7 * damping, 1e-6, 1e-2)
         v = _polish(problem, cheapest_shift(problem, v), u, point, bend, accuracy)
         direction = cheapest_shift(problem, v) - u
         size = jnp.sqrt(jnp.abs(direction @ bend(direction)))
-        noise = 8 * epsilon(u) * (jnp.abs(u) @ jnp.sqrt(problem.squares(u)) + point.scale)
+        norms = jnp.sqrt(problem.squares(u))
+        noise = 8 * epsilon(u) * (jnp.abs(u) @ norms + point.scale)
         # In such a valley, the gain is the little that the slopes leave as they cancel.
         noise += jnp.sqrt(8 * epsilon(u) * (jnp.abs(direction) @ jnp.abs(point.gradient)))
-        return Step(direction, size, noise, solved, first_status(), None)
+        return Step(direction, size, noise, solved, norms, first_status(), None)
 
     start = problem.zeros() if init is None else init
     return descend(problem, Solution.start(start), limits, propose)[0]
@@ -119,14 +123,21 @@ def _solve(
     """H⁻¹ r on the `moving` coordinates, preconditioned by the diagonal."""
     off_kink = jnp.where(u == 0, next_to_zero(u), u)
     _, curvature = jax.jvp(jax.grad(problem.penalty_value), (off_kink,), (jnp.ones_like(u),))
-    curvature = jnp.where(moving, curvature, 0) + 8 * epsilon(u) * diagonal
+    curvature = jnp.where(moving, curvature, 0)
     softness = jnp.where(moving, ratio(1, diagonal + jnp.abs(curvature)), 0)
-    return conjugate_gradients(
-        lambda v: bend(v) + curvature * v,
-        lambda r: problem.project(softness * problem.project(r)),
-        jnp.where(moving, r, 0),
-        accuracy,
-    )
+    curved = jnp.all(problem.table(curvature) > 0, axis=1)
+
+    def shift(v: Array) -> Array:
+        """The mean of each row whose shift the penalty resists. The diagonal overstates that."""
+        return jnp.repeat(jnp.where(curved, jnp.mean(problem.table(v), axis=1), 0), problem.count)
+
+    def multiply(v: Array) -> Array:
+        return bend(v) + curvature * v + 8 * epsilon(u) * diagonal * (v - shift(v))
+
+    def precondition(r: Array) -> Array:
+        return problem.project(softness * problem.project(r) + ratio(shift(r), shift(curvature)))
+
+    return conjugate_gradients(multiply, precondition, jnp.where(moving, r, 0), accuracy)
 
 
 def invert(state: Any) -> Inverse:

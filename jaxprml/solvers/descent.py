@@ -29,6 +29,8 @@ class Step(NamedTuple):
     noise: Array
     #: Whether the coefficients, and not only the outputs, have stopped moving.
     settled: Array
+    #: The square root of the curvature along each coordinate.
+    norms: Float[Array, " P"]
     #: `CONVERGED`, or why the local model could not be minimised.
     status: Array
     extra: Any
@@ -41,6 +43,7 @@ class _State(NamedTuple):
     size: Array
     first_size: Array
     creep_steps: Array
+    norms: Array
     extra: Any
 
 
@@ -65,16 +68,18 @@ def descend(
             size=size,
             first_size=jnp.where(last.size == jnp.inf, size + point.scale, last.first_size),
             creep_steps=jnp.where(creeps, last.creep_steps + 1, 0),
+            norms=step.norms,
         )
+        # A creep along one coordinate can be too faint to show in the size of the whole step.
+        step = step._replace(settled=step.settled & jnp.all(step.norms >= _STALLED * last.norms))
         converged = _is_small(problem, point, step, size, last.size, tol)
-        endless: Any = False
+        ending = first_status((converged, Status.CONVERGED), otherwise=RUNNING)
         if not problem.likelihood.quadratic:
-            converged, endless = _look_ahead(problem, step, state, last.size, converged, tol)
+            ending = _look_ahead(problem, step, state, last.size, converged, tol)
         status = first_status(
             (step.status != Status.CONVERGED.value, step.status),
             (~jnp.isfinite(size + point.loss), Status.DIVERGED),
-            (endless, Status.NO_OPTIMUM),
-            (converged, Status.CONVERGED),
+            (ending != RUNNING, ending),
             ((size >= last.size) & (steps > 3) & problem.is_quadratic, Status.ILL_CONDITIONED),
             (steps >= max_steps, Status.MAX_STEPS),
             otherwise=RUNNING,
@@ -93,7 +98,7 @@ def descend(
     damping = zero if problem.likelihood.quadratic else zero + 1e-2
     shapes = jax.eval_shape(lambda: propose(u, problem.expand(u), damping).extra)
     extra = jax.tree.map(jnp.zeros_like, shapes)
-    state = _State(start, damping, zero + jnp.inf, zero, jnp.int32(0), extra)
+    state = _State(start, damping, zero + jnp.inf, zero, jnp.int32(0), jnp.zeros_like(u), extra)
     state = lax.while_loop(lambda state: state.solution.status == RUNNING, iterate, state)
     return state.solution, state.extra
 
@@ -118,8 +123,8 @@ def _is_loose(tol: Array) -> Array:
 
 def _look_ahead(
     problem: Problem, step: Step, state: _State, last_size: Array, small: Array, tol: Array
-) -> tuple[Array, Array]:
-    """Whether a `small` step is an arrival, and whether the optimum is at infinity.
+) -> Array:
+    """The status: whether a `small` step is an arrival, or the optimum is at infinity.
 
     Past an optimum the objective rises steeply. Towards infinity it has levelled out, and if it
     is still falling there is further to go.
@@ -128,8 +133,9 @@ def _look_ahead(
     slow = (size > _FAST * last_size) & (size > step.noise / _FAR) & ~_is_loose(tol)
     # As curvature fades rounding grows, and it must not break the creep before that is judged.
     faint = jnp.clip(ratio(10 * _FAR * step.noise, state.first_size), eps**0.5, eps**0.4)
-    fading = (state.creep_steps > _CREEP_STEPS) & (size <= faint * state.first_size)
-    fading &= problem.may_be_unbounded(state.solution.u, step.direction)
+    creeping = state.creep_steps > _CREEP_STEPS
+    creeping &= problem.may_be_unbounded(state.solution.u, step.direction)
+    fading = creeping & (size <= faint * state.first_size)
 
     def slope_ahead(u: Array) -> Array:
         return problem.objective_along(u + _FAR * step.direction, step.direction)[1]
@@ -139,7 +145,13 @@ def _look_ahead(
     level = size**2 / 2
     onward = slope <= jnp.where(state.creep_steps > 0, level, 0)
     endless = fading & ((jnp.abs(slope) <= level) | (size <= eps * state.first_size))
-    return small & ~onward, endless
+    # Rounding in a step rises ahead as well, and then hides where the creep would have ended.
+    drowned = creeping & (size <= step.noise) & (slope <= _FAR * size**2)
+    return first_status(
+        (endless, Status.NO_OPTIMUM),
+        (~small | onward, RUNNING),
+        (drowned, Status.ILL_CONDITIONED),
+    )
 
 
 def idle_damping(like: Array) -> float:

@@ -75,12 +75,12 @@ def minimise(problem: Problem, init: Array | None, limits: Limits) -> Solution:
         direction = model.with_intercept(outcome.iterate.coef, free) - u
         moved = jnp.sum((direction[free:] @ model.columns) ** 2)
         moved += model.mass * (direction[0] + model.means @ direction[free:]) ** 2
-        extent = jnp.abs(u[free:]) @ jnp.sqrt(model.squares) + jnp.abs(u[0]) * jnp.sqrt(model.mass)
-        noise = 8 * epsilon(u) * (extent + point.scale)
+        norms = jnp.sqrt(jnp.append(model.mass, model.squares)[1 - free :])
+        noise = 8 * epsilon(u) * (jnp.abs(u) @ norms + point.scale)
         # A long step is of use even if its model was not solved to the end.
         size, solved = jnp.sqrt(moved), outcome.status == Status.CONVERGED.value
         status = first_status((size > 30 * noise, Status.CONVERGED), otherwise=outcome.status)
-        return Step(direction, size, noise, solved, status, None)
+        return Step(direction, size, noise, solved, norms, status, None)
 
     if problem.likelihood.quadratic:
         rows, width = len(problem.t), problem.design.shape[1] - free

@@ -98,4 +98,4 @@ def _step(problem: Problem, factor: Curvature | Iterative, u: Array, point: Expa
     settled = jnp.max(motion) <= eps**0.25 * (extent + point.scale)
     direction -= factor.solve_null(jax.grad(problem.norm)(u))
     status = first_status((~factor.resolved, Status.ILL_CONDITIONED))
-    return Step(direction, size, noise, settled, status, None)
+    return Step(direction, size, noise, settled, factor.norms, status, None)

@@ -204,8 +204,9 @@ def _is_determined(problem: Problem, memory: Memory, lam: Array) -> Array:
     factor = factorise(memory.hessian + jnp.diag(lam), lambda frame: frame, careful=False)
     # Rounding gives a float32 Hessian some curvature in every direction, even one with none.
     measured = factor.condition**2 <= 1e-2 / float(jnp.finfo(jnp.float32).eps)
-    # A lam of 0 was not known when the method was chosen.
-    foreseen = jnp.all(problem.penalised(lam) > 0) | (problem.penalty is None)
+    # A lam of 0 was not known when the method was chosen. Nor were rows too light to show a creep.
+    heavy = (problem.weights == 0) | (problem.weights > epsilon(lam) * jnp.sum(problem.weights))
+    foreseen = jnp.all(heavy if problem.penalty is None else problem.penalised(lam) > 0)
     return factor.resolved & foreseen & (measured | ~memory.is_weak(problem, lam))
 
 
