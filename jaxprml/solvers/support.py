@@ -161,12 +161,14 @@ def _newton(
     def step(state: Any) -> Any:
         (w, residual, _), damping, last_error, steps, _ = state
         member = w != 0
-        slope, curvature = penalty_derivatives(penalty, jnp.where(member, w, 1))
-        curvature += damping * squares
+        slope, undamped = penalty_derivatives(penalty, jnp.where(member, w, 1))
+        curvature = undamped + damping * squares
         descent = dot(columns, residual) - slope
         direction, pivot = block.solve(member, curvature, descent)
 
-        trials = trial_points(w, direction)
+        # Even the least damping makes a crawl of a valley, unless a trial goes to its bottom.
+        bend = jnp.sum(dot(direction, columns) ** 2) + undamped @ direction**2
+        trials = trial_points(w, direction, jnp.maximum(ratio(descent @ direction, bend), 1))
         # The residual takes all of a step, even the part that is below a coefficient's last digit.
         moves = jnp.where(trials == (w + direction)[None], direction[None], trials - w[None])
         moves = moves @ columns
@@ -188,17 +190,18 @@ def _newton(
         )
         error = jnp.sum(jnp.where(new == w + direction, left, jnp.inf)) / pivot
         unfinished = (error == jnp.inf) | ((error > goal**2) & (error < last_error))
-        singular = jnp.isnan(changes[0])
         # Damping adds many times itself to a pivot, but only once to the curvature along a step.
         length = (squares + jnp.abs(curvature)) @ direction**2
         along = jnp.where(length > 0, ratio(descent @ direction, length), 1)
-        pivot = jnp.where(singular, 0, jnp.minimum(pivot, along) - 2 * damping)
-        damping = jnp.where(singular, 30 * damping, jnp.maximum(damping / 30, floor))
-        again = (singular | (improved & unfinished)) & (steps < _MAX_STEPS)
+        pivot = jnp.minimum(pivot, along) - 2 * damping
+        pivot = jnp.where(improved & (steps < _MAX_STEPS), pivot, 0)  # Or it vouches for nothing.
+        # A step fails if the Hessian is singular, or if the penalty steepens far beyond it.
+        damping = jnp.where(improved, jnp.maximum(damping / 30, floor), 30 * damping)
+        again = (~improved | unfinished) & (steps < _MAX_STEPS)
         return (
             Polished(new, residual, pivot),
             damping,
-            jnp.where(singular, jnp.inf, error),
+            jnp.where(improved, error, jnp.inf),
             steps + 1,
             again,
         )
@@ -209,9 +212,10 @@ def _newton(
     )[0]
 
 
-def trial_points(w: Array, direction: Array) -> Float[Array, "5 S"]:
+def trial_points(w: Array, direction: Array, longest: Any = 1) -> Float[Array, "5 S"]:
     """Steps along `direction`. All but the second stop coefficients at 0."""
     reach = jnp.where(w * direction < 0, -w / direction, jnp.inf)
-    lengths = jnp.array([1, 1, 1, 1 / 4, 1 / 16], w.dtype).at[2].min(jnp.min(reach))[:, None]
+    to_first_zero = jnp.minimum(jnp.min(reach), longest)
+    lengths = jnp.array([1, 1, to_first_zero, 1 / 4, 1 / 16], w.dtype)[:, None]
     stops = (lengths >= reach[None]) & (jnp.arange(5) != 1)[:, None]
     return jnp.where(stops, 0, w[None] + lengths * direction[None])

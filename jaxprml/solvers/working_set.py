@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxprml.arrays import dot, epsilon, ratio, when
 from jaxprml.penalties import Penalty
 from jaxprml.solvers.least_squares import LeastSquares
-from jaxprml.solvers.optimality import duality_gap, next_to_zero
+from jaxprml.solvers.optimality import duality_gap, kink_slopes, next_to_zero
 from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.solvers.support import Polished, Support, penalty_derivatives, polish, rounding
 from jaxprml.status import Status, first_status
@@ -76,6 +76,7 @@ def minimise(
     tall = len(model.squares) <= jnp.count_nonzero(model.roots)
     levers = _levers(model, penalty)
     unpenalised = (penalty.each(jnp.ones_like(lengths)) == 0) & (lengths > 0)
+    faint, near = _is_faint(model, penalty), jnp.maximum(tol, 100 * eps**0.75)
 
     def check_then_solve(state: _State) -> _State:
         (point, _, rounds, _), last_worst, last_gap, last_objective = state
@@ -91,28 +92,34 @@ def minimise(
         # No dual point is feasible for an unpenalised coefficient, which stationarity must cover.
         pull = jnp.where(unpenalised | (lengths == 0), 0, point.pull)
         gap = duality_gap(penalty, point.coef, pull, point.residual @ point.residual)
-        noise = rounding(model.magnitude, jnp.abs(point.coef) @ lengths)
+        extent = jnp.abs(point.coef) @ lengths
+        noise = rounding(model.magnitude, extent)
         # A weak penalty shows only in the residual, which may be far smaller than the response.
         misfit = jnp.linalg.norm(point.residual)
         goal = jnp.maximum(tol * jnp.minimum(misfit, model.magnitude), noise)
         stationary = (worst <= goal) | ((worst <= 64 * noise) & (worst >= last_worst / 2))
         # However small it is, a start's coefficient that belongs at 0 must go there.
         stationary &= (rounds > 0) | ~jnp.any((point.coef != 0) & (target(point.pull) == 0))
-        # Rounding puts a floor under the gap. There, a well-conditioned support vouches instead.
-        small_gap = gap <= jnp.maximum(tol, eps**0.4)
-        floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= eps**0.5))
+        charge = penalty.value(point.coef)
+        objective = misfit**2 / 2 + charge
+        # A faint penalty alone shares out dependent columns, so its gap counts against its value.
+        small_gap = gap <= near * jnp.where(faint, ratio(charge, objective), 1)
+        small_gap |= ~faint & (gap <= eps**0.4) & (objective >= (1 - 8 * eps) * last_objective)
+        # Rounding puts a floor under the gap. There, a support can vouch instead, if it is too
+        # well conditioned to magnify what is left of the violations.
+        floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= near))
+        firm = point.pivot * near * objective > jnp.maximum(worst - noise, 0) ** 2
+        firm &= ~faint | (point.pivot * jnp.sqrt(near) * extent >= eps * misfit)
         held = target(point.pull + 4 * noise * lengths * jnp.sign(point.pull)) == 0
         clear = jnp.all(held | (point.coef != 0) | (lengths == 0))  # Of entering, beyond doubt.
-        vouched = jnp.where(
-            point.pivot > 0, tall | clear | small_gap, small_gap & ~unpenalised.any()
-        )
+        needs_pivot = unpenalised.any() | (faint & ~clear)
+        vouched = firm & (clear | (tall & ~faint))
+        vouched |= small_gap & ((point.pivot > 0) | ~needs_pivot)
         # Nothing is better than an exact fit that costs no penalty.
-        charge = penalty.value(point.coef)
         exact = (misfit <= tol * model.magnitude) & (charge == 0)
         closed = ((gap <= tol) | floored) & (vouched | exact)
         # A penalty that is not convex has no gap, so there only the support can vouch.
         closed |= jnp.isnan(gap) & ((point.pivot > 0) | ~unpenalised.any() | exact)
-        objective = misfit**2 / 2 + charge
         stuck = ~(gap < last_gap) & (objective >= (1 - eps**0.5) * last_objective) & (rounds > 2)
         status = first_status(
             (~jnp.isfinite(worst), Status.DIVERGED),
@@ -138,6 +145,14 @@ def minimise(
     unknown = jnp.full((), jnp.inf, tol.dtype)
     state = _State(Outcome(start, jnp.int32(RUNNING), jnp.int32(0), unknown), *[unknown] * 3)
     return lax.while_loop(lambda s: s.outcome.status == RUNNING, check_then_solve, state).outcome
+
+
+def _is_faint(model: LeastSquares, penalty: Penalty) -> Array:
+    """Whether some coefficient has no kink, and could fit the whole response almost for free."""
+    eps, reach = epsilon(model.squares), ratio(model.magnitude, jnp.sqrt(model.squares))
+    cost = penalty.each(reach)
+    smooth = kink_slopes(penalty, reach) * reach < eps * cost
+    return jnp.any(smooth & (cost < eps**0.5 * model.magnitude**2))
 
 
 def _levers(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
@@ -204,6 +219,8 @@ def _sweep(
         j = working.members[i]
         column, square, old = model.columns[j], model.squares[j], coef[j]
         new = penalty.at(j).prox(old + dot(column, residual) / square, 1 / square)
+        # A move in the last digit is rounding, which would blur the pulls of a weak penalty.
+        new = jnp.where(jnp.abs(new - old) <= 4 * epsilon(old) * jnp.abs(old), old, new)
         new = jnp.where(jnp.abs(new) * levers[j] <= negligible, 0, new)
         flipped |= (jnp.sign(new) != jnp.sign(old)) & (jnp.abs(new - old) * levers[j] > goal)
         listed = support.members.at[support.size].set(j)
@@ -212,4 +229,6 @@ def _sweep(
 
     state = point.coef, point.residual, point.support._replace(size=jnp.int32(0)), False
     coef, residual, support, flipped = lax.fori_loop(jnp.int32(0), working.size, update, state)
-    return point._replace(coef=coef, residual=residual, support=support), flipped
+    # The pivot says nothing of a column that has entered since, however slightly.
+    pivot = jnp.where(jnp.any((coef != 0) & (point.coef == 0)), 0, point.pivot)
+    return point._replace(coef=coef, residual=residual, support=support, pivot=pivot), flipped
