@@ -56,6 +56,10 @@ class Factor(Record):
         """Whether Cholesky's factor of H keeps half the digits."""
         return self.condition**2 <= 4 / epsilon(self.norms) ** 0.5  # type: ignore[no-any-return]
 
+    def is_within(self, tol: Array) -> Array:
+        """Whether one solve, without refinement, has a relative error of at most `tol`."""
+        return epsilon(self.norms) * self.condition**2 <= tol  # type: ignore[no-any-return]
+
     @property
     def condition(self) -> Array:
         """An upper bound on 1 / (least nonzero singular value) of the equilibrated design."""

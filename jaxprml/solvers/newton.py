@@ -66,7 +66,7 @@ def minimise_quadratic(
     misfit, tol = moments.misfit(v), limits.tolerance(v)
     gradient = moments.gram @ v - moments.cross + jax.grad(problem.penalty_value)(v)
     optimality = jnp.sqrt(ratio(jnp.abs(gradient @ factor.solve(gradient)), moments.total))
-    exact = (epsilon(v) * factor.condition**2 <= tol) & moments.resolves(v, misfit, tol)
+    exact = factor.is_within(tol) & moments.resolves(v, misfit, tol)
     # The way back to raw monomials cancels, so it needs every digit that refinement can give.
     exact &= factor.resolved & (optimality <= tol) & (problem.transform is None)
     status = first_status((exact, Status.CONVERGED), otherwise=RUNNING)

@@ -130,7 +130,7 @@ def _whitened_hessian(problem: Problem, u: Array, factor: Factor) -> Matrix:
     hessian, args = type(problem).hessian, (problem, u, factor.whitener)
     if isinstance(problem, CoupledProblem) or not problem.likelihood.log_concave:
         return hessian(*args)
-    exact = (epsilon(u) * factor.condition**2 <= Limits().tolerance(u)) & (factor.rank == len(u))
+    exact = factor.is_within(Limits().tolerance(u)) & (factor.rank == len(u))
     identity = jnp.eye(len(u), dtype=u.dtype)
     value = when(~exact, lambda args: hessian(*args), lax.stop_gradient(args), identity)
     return shortcut(hessian, value, *args)  # type: ignore[no-any-return]
