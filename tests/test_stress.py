@@ -45,6 +45,7 @@ FAULTS = {
     "Newton steps on a support that run out": (78023, "verified or refused"),
     "a softmax whose shifts only a weak ridge resists": (130753, "verified"),
     "a creep that rounding drowns before it ends": (300007, "refused"),
+    "a level Huber loss, whose curvature fades with the damping alone": (150010, "verified"),
     "SVM rounds that rounding undoes": (170274, "verified"),
     "float32 kernels whose rounding adds to the violation": (180024, "verified"),
     "a hard margin with rows far from the rest": (180135, "verified"),

@@ -71,7 +71,9 @@ def descend(
             norms=step.norms,
         )
         # A creep along one coordinate can be too faint to show in the size of the whole step.
-        step = step._replace(settled=step.settled & jnp.all(step.norms >= _STALLED * last.norms))
+        moving = jnp.abs(step.direction) > epsilon(u) ** 0.25 * jnp.abs(u)
+        fades = jnp.any(moving & (step.norms < _STALLED * last.norms))
+        step = step._replace(settled=step.settled & ~fades)
         converged = _is_small(problem, point, step, size, last.size, tol)
         ending = first_status((converged, Status.CONVERGED), otherwise=RUNNING)
         if not problem.likelihood.quadratic:
