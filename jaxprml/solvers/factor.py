@@ -58,7 +58,7 @@ class Factor(Record):
 
     def is_within(self, tol: Array) -> Array:
         """Whether one solve, without refinement, has a relative error of at most `tol`."""
-        return epsilon(self.norms) * self.condition**2 <= tol  # type: ignore[no-any-return]
+        return epsilon(self.norms) * self.condition**2 <= tol
 
     @property
     def condition(self) -> Array:
