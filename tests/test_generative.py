@@ -104,6 +104,14 @@ def test_an_outlier_of_the_most_weight_and_a_trend_cost_the_moments_no_digits(ki
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
+def test_a_row_of_weight_0_whose_feature_has_no_square():
+    x, weights = 1 + X / 100, np.append(0, ONES[1:])
+    x[0] = 100
+    model = jp.GaussianClassifier("diagonal", basis=jp.bases.Custom(lambda _, x: x**80, ()))
+    fit = jp.fit(model, x, T, weights=weights)
+    assert_close(fit.covariances, [np.var(x[1:][T[1:] == k] ** 80, axis=0) for k in range(3)])
+
+
 def test_esl_table_4_1(data_dir):
     published = json.loads((data_dir / "published.json").read_text())["esl_table_4_1"]["published"]
     sets = [read(data_dir, f"esl/vowel_{part}", "y") for part in ("train", "test")]

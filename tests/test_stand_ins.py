@@ -86,10 +86,18 @@ def test_a_sweep_and_its_best_fit_are_those_of_the_real_rows(intercept):
         assert_close(getattr(found.best_fit, name), getattr(expected.best_fit, name))
 
 
-def test_several_targets_in_float32():
-    x, t = (a - a.mean(axis=0) for a in (X, np.column_stack([T, X[:, 0] - T])))
-    found = jp.score(MODEL, np.float32(x), np.float32(t), CRITERION, per_target=True)
-    assert_close(found, [refitted(x, own, weights=np.ones(N)) for own in t.T], 1e-5)
+def test_several_targets():
+    t = np.column_stack([T, X[:, 0] - T])
+    found = jp.score(MODEL, X, t, CRITERION, weights=WEIGHTS, per_target=True)
+    assert_close(found, [refitted(X, own) for own in t.T], 1e-11)
+
+
+@pytest.mark.parametrize(("dtype", "noise"), [(np.float32, 1e-4), (np.float64, 1e-13)])
+def test_a_nearly_exact_fit_keeps_its_small_score(dtype, noise):
+    x = (X - X.mean(axis=0)) / X.std(axis=0)
+    errors = noise * np.random.default_rng(0).normal(size=N)
+    found = jp.score(jp.Linear(), dtype(x), dtype(x[:, 0] - x[:, 1] + errors), CRITERION)
+    assert_close(found, refitted(x, errors, 0.0, np.ones(N)), 1e-3)
 
 
 def test_derivatives_in_a_penalty_and_in_the_rows():

@@ -165,6 +165,15 @@ def test_without_free_vectors_the_intercept_is_the_middle_of_its_interval():
     assert_close(ours.intercept, -0.06 * (x[0] + x[3]) / 2)
 
 
+@pytest.mark.parametrize("rows", [24, 600])
+def test_the_intercept_of_a_linear_kernel_under_a_small_cost_is_libsvms(rows):
+    model = jp.SVM(jp.kernels.Linear(), 0.24 / rows)
+    for seed in range(60):
+        x, t = blobs(rows, 3, seed=seed)
+        fit, reference = jp.fit(model, x, t, tol=1e-9), libsvm(model, x, t, tol=1e-10)
+        assert abs(fit.intercept - reference.intercept_[0]) < 1e-5, seed
+
+
 def test_weights_are_frequencies():
     weights = np.tile([0.0, 0, 1, 3], 50)
     repeated = np.repeat(np.arange(200), weights.astype(int))

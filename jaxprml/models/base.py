@@ -127,9 +127,10 @@ class Model(Module):
         return self, data
 
     def stand_ins(self, paths: Collection[str], data: Data, parts: Parts) -> Data | None:
-        """As many rows for each of `parts`, with its fits and `row_losses` while `paths` move.
+        """A few rows in place of each of `parts`, the same number for each, or `None`.
 
-        Nothing is traced. Each part is its rows, and a factor on their weights.
+        They give the same fits and total `row_losses` while only `paths` move. `data` is not
+        traced, and the weights in `parts` multiply its own.
         """
         return None
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxprml.arrays import dot, map_in_turn, ratio, take
+from jaxprml.arrays import dot, finite_where_absent, map_in_turn, ratio, take
 
 _BLOCK_ENTRIES = 2**16
 _LEAST_GRAM_ROWS = 512
@@ -70,7 +70,7 @@ def _origins(features: Array, owner: Array, rows: Array, weights: Array, classes
 
 
 def _squares(shares: Float[Array, " n"], deviations: Float[Array, "n M"]) -> Array:
-    return dot(shares, deviations**2)
+    return dot(shares, finite_where_absent(deviations**2, shares))
 
 
 def _products(shares: Float[Array, " n"], deviations: Float[Array, "n M"]) -> Array:

@@ -193,7 +193,7 @@ def _sample(fit: GaussianClassifierFit, key: Array, *, n: int) -> tuple[Array, A
         return jax.vmap(functools.partial(_sample, n=n), (0, None))(fit, key)
     class_key, noise_key = jax.random.split(key)
     index = jax.random.choice(class_key, len(fit.priors), (n,), p=fit.priors)
-    noise = jax.random.normal(noise_key, (n, fit.means.shape[1]), fit.means.dtype)
+    noise = jax.random.normal(noise_key, (fit.means.shape[1], n), fit.means.dtype).T
 
     def colour(covariance: Array, whitener: Array) -> Array:
         return _times(_times(noise, whitener), covariance)  # Σ Wᵀ is Cholesky's factor of Σ.

@@ -21,6 +21,8 @@ def stand_ins(data: Data, parts: Parts) -> Data | None:
     count = 2 * (data.x.shape[1] + 1) * len(parts[0])
     if data.x.size < _LEAST_ENTRIES or len(data.x) < _LEAST_FACTOR * count:
         return None
+    if data.x.itemsize <= 4:  # Sums in float32 keep fewer digits than a fit on the rows does.
+        return None
     rows, faithful = _stand_ins(data, parts)
     return rows if faithful else None
 
@@ -39,12 +41,14 @@ def _stand_ins(data: Data, parts: Parts) -> tuple[Data, Bool[Array, ""]]:
         means, rows = jnp.append(x_mean, t_mean), jnp.hstack([r[:, 1:], inside])
         spread = rows[1:] / jnp.sqrt(total)
         steps = jnp.vstack([spread, -spread]) * len(spread) ** 0.5
-        # Unlike the real rows, these are rounded relative to their mean.
-        near = jnp.abs(means) <= epsilon(x) ** -0.25 * jnp.linalg.norm(spread, axis=0)
+        # These rows are rounded relative to their mean, and their residuals relative to their t.
+        sizes, least = jnp.linalg.norm(spread, axis=0), epsilon(x) ** 0.25
+        accurate &= jnp.all(sizes >= least * jnp.abs(means))
+        accurate &= jnp.all(inside[-1] >= least * jnp.linalg.norm(inside, axis=0))
         shares = jnp.full(len(steps), total / len(steps))
-        return means[None] + (rows[:1] / r[0, 0] + steps), shares, accurate & near.all()
+        return means[None] + (rows[:1] / r[0, 0] + steps), shares, accurate
 
     rows, weights, accurate = map_in_turn(of_part, parts)
     x, t = jnp.split(rows.reshape(weights.size, -1), [data.x.shape[1]], axis=1)
-    faithful = accurate.all() & data.is_valid() & data.is_resolved()
+    faithful = accurate.all() & data.is_valid()
     return Data(x, t.reshape(-1, *data.t.shape[1:]), weights.ravel()), faithful

@@ -17,7 +17,8 @@ _BLOCK_ENTRIES = 2**16
 _SHARED_ENTRIES = 2**18
 _GRAM_ROWS = 1024
 _PANEL_COLUMNS = 72
-_STRIPS = 16
+# Short strips are transposed in cache, but each has a Gram matrix of its own to add up.
+_STRIPS, _WIDE_STRIPS, _WIDE_COLUMNS = 16, 4, 96
 
 
 class Design(Record):
@@ -208,11 +209,12 @@ def _symmetric_products(design: Design, weights: Array, t: Array, rows: Any) -> 
     """
     size = design.features.shape[1]
     count = min(4, (size + _PANEL_COLUMNS - 1) // _PANEL_COLUMNS)
+    most_strips = _STRIPS if size <= _WIDE_COLUMNS else _WIDE_STRIPS
     edges = [size * i // count // 8 * 8 for i in range(count)][1:]
 
     def term(block: Array, root: Array, t: Array) -> Any:
         block = lax.optimization_barrier(block.astype(root.dtype) * root[:, None])  # Made once.
-        strips = block.reshape(math.gcd(_STRIPS if size <= 96 else 4, len(block)), -1, size)
+        strips = block.reshape(math.gcd(most_strips, len(block)), -1, size)
         panels = jnp.split(strips, edges, axis=2)
         tiles = [
             [jnp.einsum("sna,snb->sab", left, right) for right in panels[: i + 1]]

@@ -23,7 +23,7 @@ class Gram(Record):
     kernel: Kernel
     x: Float[Array, "N D"]
     magnitude: Vector
-    #: All of K, if it is small enough and many solves will share it.
+    #: All of K, if it is small enough and will be used many times.
     stored: Float[Array, "N N"] | None = None
 
     @classmethod

@@ -148,8 +148,11 @@ def _pivoted(
 
 def _judged(matrix: Whole | Thin, r: Vector, box: Box, d: Vector) -> tuple[Vector, Array]:
     """A move in the box, made to sum to 0, and its violation: infinite if it cannot be."""
-    d = box.balanced(d, jnp.sum(d))
-    feasible = jnp.abs(jnp.sum(d)) <= 4 * epsilon(d) * jnp.sum(jnp.abs(d))
+    d, noise = box.balanced(d, jnp.sum(d)), 4 * epsilon(d) * jnp.sum(jnp.abs(d))
+    # A variable that rounding left just off its bound would count as free, and fix the intercept.
+    bound = jnp.where(d - box.lower < box.upper - d, *box)
+    d = jnp.where(jnp.abs(d - bound) <= noise / 2, bound, d)
+    feasible = jnp.abs(jnp.sum(d)) <= noise
     return d, jnp.where(feasible, box.violation(d, r - matrix.times(d)), jnp.inf)
 
 
