@@ -94,6 +94,8 @@ class Normal(_LocationScale):
     [0.04] [3.96]
     """
 
+    dof = math.inf  # It is the limit of Student's t.
+
     @property
     def std(self) -> Float[Array, "..."]:
         """The standard deviation."""

@@ -216,6 +216,36 @@ def test_the_risk_of_a_student_t_is_infinite_from_its_degrees_of_freedom_on():
     assert np.isposinf(point_prediction(normal(MEAN, np.inf * SCALE), 1).risk).all()
 
 
+def test_a_high_power_has_a_finite_risk():
+    def expected(density, q):
+        z = np.linspace(1e-9, 200, 200_001)
+        return 2e-3 * np.exp(special.logsumexp(q * np.log(0.05 * z) + density.logpdf(z)))
+
+    zero, scale, dof = jnp.zeros(2), jnp.full(2, 0.05), np.array([2e3, 1e12])
+    for q in 200, 1000:
+        gaussian, heavy = expected(stats.norm, q), expected(stats.t(dof[0]), q)
+        assert_allclose(point_prediction(normal(zero, scale), q).risk, gaussian, 1e-9)
+        found = point_prediction(StudentT(zero, scale, scale**2, jnp.asarray(dof)), q).risk
+        assert_allclose(found, [heavy, gaussian], 1e-6)
+
+
+def test_any_symmetric_risk_is_right_or_refused():
+    def symmetric(quantile):
+        return SimpleNamespace(mean=jnp.zeros(()), quantile=quantile, symmetric=True)
+
+    laplace, power_law = (
+        symmetric(lambda p: jnp.log(2 * p)),
+        symmetric(lambda p: -((2 * p) ** -0.25)),
+    )
+    for q in 0.1, 3, 20:
+        assert_allclose(point_prediction(laplace, q).risk, special.gamma(q + 1), 1e-9)
+    for q in 60, 100:
+        with pytest.raises(ValueError, match="Use a smaller q"):
+            point_prediction(laplace, q)
+    assert_allclose(point_prediction(power_law, 3.9).risk, 1 / (1 - 3.9 / 4), 1e-9)
+    assert np.isposinf(point_prediction(power_law, 4).risk)
+
+
 def log_normal(location, sigma):
     """A skewed distribution that offers only the least that is asked of one."""
     mean = jnp.exp(location + sigma**2 / 2)

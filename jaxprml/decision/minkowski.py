@@ -1,5 +1,6 @@
 """The expected loss E|y - t|**q = ∫ |y - quantile(p)|**q dp, and the y that minimises it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import gammaln, ndtr, ndtri
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import compiled, epsilon, map_in_chunks, ratio
@@ -28,35 +29,69 @@ _LOG_WEIGHTS = np.log(_STEP * _DEPTHS * (1 + np.exp(-_GRID)))
 
 
 def symmetric_risk(predictive: Any, mean: Array, q: Any) -> Array:
-    """E|mean - t|**q, from the lower tail alone, where small probabilities keep their digits.
+    """E|mean - t|**q: a closed form for a Gaussian or Student's t, and otherwise a quadrature.
 
-    With p = exp(-s) / 2 it is ∫ (mean - quantile(p))**q exp(-s) ds.
+    That takes the lower tail alone, where small probabilities keep their digits. With
+    p = exp(-s) / 2 it is ∫ (mean - quantile(p))**q exp(-s) ds.
     """
     if isinstance(predictive, Record) and {"mean", "scale"} <= vars(predictive).keys():
+        if hasattr(predictive, "dof"):
+            return _absolute_moment(mean, predictive.scale, predictive.dof, q)  # type: ignore[attr-defined]
         # Moved to 0, a location-scale family loses no digits to a large mean.
         mean = 0 * mean
         predictive = predictive.updated(mean=mean)
     depths = _DEPTHS[-2 * np.log(epsilon(mean)) > _DEPTHS]
     levels = jnp.asarray(np.exp(-depths) / 2, mean.dtype)
-    return _tail_integral(jax.vmap(lambda p: mean - predictive.quantile(p))(levels), q)
+    risk, resolved = _tail_integral(jax.vmap(lambda p: mean - predictive.quantile(p))(levels), q)
+    _require_within_reach(resolved, q, mean.dtype)
+    return risk
 
 
 @compiled
-def _tail_integral(distances: Float[Array, "S *N"], q: Array) -> Array:
+def _absolute_moment(mean: Array, scale: Array, dof: Array, q: Array) -> Array:
+    """scale**q dof**(q/2) Γ((q + 1) / 2) Γ((dof - q) / 2) / (√π Γ(dof / 2)), for q < dof."""
+    parts = jnp.broadcast_arrays(mean, scale, dof, q)
+    _, scale, dof, q = (part.astype(mean.dtype) for part in parts)
+    diverges = q >= dof
+    gaussian = jnp.isinf(dof) | diverges
+    dof = jnp.where(gaussian, q + 1, dof)
+    # What the heavy tails add, with the terms that cancel as dof grows taken out.
+    heavy = (dof - q - 1) / 2 * jnp.log1p(-q / dof) + q / 2
+    heavy += _beyond_stirling((dof - q) / 2) - _beyond_stirling(dof / 2)
+    log = q * jnp.log(2**0.5 * jnp.where(scale == 0, 1, scale)) + gammaln((q + 1) / 2)
+    moment = jnp.exp(log + jnp.where(gaussian, 0, heavy) - math.log(math.pi) / 2)
+    moment = jnp.where(diverges, jnp.inf + scale, moment)
+    return jnp.where(scale == 0, jnp.where(q == 2, scale**2, 0), moment)
+
+
+def _beyond_stirling(z: Array) -> Array:
+    """ln Γ(z) - (z - 1/2) ln z + z - ln √2π."""
+    small, y = jnp.minimum(z, 11), 1 / jnp.maximum(z, 9)
+    exact = gammaln(small) - (small - 0.5) * jnp.log(small) + small - math.log(2 * math.pi) / 2
+    return jnp.where(
+        z < 10, exact, y * (1 / 12 - y**2 * (1 / 360 - y**2 * (1 / 1260 - y**2 / 1680)))
+    )
+
+
+@compiled
+def _tail_integral(distances: Float[Array, "S *N"], q: Array) -> tuple[Array, Array]:
     def column(values: Any) -> Array:
         return jnp.asarray(values, distances.dtype).reshape(-1, *(1,) * (distances.ndim - 1))
 
     seen, q = len(distances), q.astype(distances.dtype)
     none = distances <= 0
     log = jnp.log(jnp.where(none, 1, distances))
-    # Past the last quantile the tail goes on as a power law, which is exact for Student's t.
-    slope = (log[-1] - log[-2]) / float(_DEPTHS[seen - 1] - _DEPTHS[seen - 2])
+    # Past the last quantile the tail goes on as a power law. If it is none, little may lie there.
+    before, slope = jnp.diff(log[-3:], axis=0) / column(np.diff(_DEPTHS[seen - 3 : seen]))
+    bends = jnp.abs(slope - before) > _UNSEEN_SHARE * slope
     diverges = (q * slope > 1 - 1e-4) | jnp.isinf(distances[-1])
     beyond = column(_DEPTHS[seen:] - _DEPTHS[seen - 1]) * jnp.where(diverges, 0, slope)[None]
     log = jnp.concatenate([log, log[-1:] + beyond])
     none = jnp.concatenate([none, jnp.broadcast_to(none[-1:], beyond.shape)])
-    terms = jnp.exp(q * log + column(_LOG_WEIGHTS - _DEPTHS))
-    return jnp.where(diverges, jnp.inf, jnp.sum(jnp.where(none, 0, terms), axis=0))
+    terms = jnp.where(none, 0, jnp.exp(q * log + column(_LOG_WEIGHTS - _DEPTHS)))
+    risk = jnp.sum(terms, axis=0)
+    resolved = ~(bends & (diverges | (jnp.sum(terms[seen:], axis=0) > _UNSEEN_SHARE * risk)))
+    return nan_unless(resolved, jnp.where(diverges, jnp.inf, risk)), resolved
 
 
 def skewed_optimum(predictive: Any, mean: Array, q: Any) -> tuple[Array, Array]:
@@ -74,13 +109,17 @@ def skewed_optimum(predictive: Any, mean: Array, q: Any) -> tuple[Array, Array]:
     levels = _levels(dtype=mean.dtype)
     edges = jax.vmap(predictive.quantile)(levels).astype(mean.dtype)
     choice, risk, resolved = _optimum_between(edges, levels, q)
+    _require_within_reach(resolved, q, mean.dtype)
+    return choice, risk
+
+
+def _require_within_reach(resolved: Array, q: Any, dtype: Any) -> None:
     if not is_traced(resolved) and first_place(~np.asarray(resolved)) is not None:
-        remedy = f", or float64 data after {ENABLE_X64}" * (mean.dtype == np.float32)
+        remedy = f", or float64 data after {ENABLE_X64}" * (dtype == np.float32)
         raise ValueError(
             f"The tail of predictive is too heavy for q={q}: the expected loss is infinite, or "
-            f"lies beyond the quantiles that {mean.dtype} can reach. Use a smaller q{remedy}."
+            f"lies beyond the quantiles that {dtype} can reach. Use a smaller q{remedy}."
         )
-    return choice, risk
 
 
 @compiled
