@@ -43,7 +43,8 @@ class Data(Record):
     def without_wild_rows(self) -> "Data":
         """Wild rows of weight 0 overwritten by a real one, so that nothing can overflow.
 
-        Tame ones stay, because the derivative in their weight depends on them.
+        Tame ones stay, because the derivative in their weight depends on them. In that of a wild
+        row it is NaN. A row that is not finite could take no weight, so its 0 is a constant.
         """
         if self.weights is None:
             return self
@@ -59,7 +60,10 @@ class Data(Record):
             )
             for part in (self.x, self.t)
         )
-        return Data(x, t, self.weights)
+        finite = jnp.all(jnp.isfinite(sizes[0]), 1) & jnp.all(jnp.isfinite(sizes[1]), 1)
+        return Data(
+            x, t, _without_derivative(jnp.where(keep | finite, self.weights, 0), finite & ~keep)
+        )
 
     def is_valid(self) -> Bool[Array, ""]:
         """Whether targets and weights are usable. Models check x as they pass over it."""
@@ -76,6 +80,26 @@ class Data(Record):
             return jnp.asarray(True)
         measured = ~np.isin(np.arange(self.x.shape[1]), list(coded))
         return ~jnp.any(measured & unresolved_columns(self.x, self.frequencies))
+
+
+@jax.custom_jvp
+def _without_derivative(weights: Float[Array, " N"], unknown: Bool[Array, " N"]) -> Array:
+    """`weights`, with NaN for every derivative in those that are `unknown`, and in no others."""
+    del unknown
+    return weights
+
+
+@_without_derivative.defjvp
+def _without_derivative_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # A factor of NaN would also spoil the directions that leave those weights alone. A linear
+    # solve is the one map whose forward and reverse rules can be given apart.
+    unknown = primals[1]
+    return _without_derivative(*primals), jax.lax.custom_linear_solve(
+        lambda change: change,
+        tangents[0],
+        solve=lambda _, change: jnp.where(unknown & (change != 0), jnp.nan, change),
+        transpose_solve=lambda _, slope: jnp.where(unknown, jnp.nan, slope),
+    )
 
 
 class Table(NamedTuple):

@@ -123,6 +123,22 @@ def test_the_influence_of_each_row_on_the_lasso_even_at_weight_0():
     assert_close(influence(WEIGHTS, wild)[0][:, 1:], expected[:, 1:])
 
 
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+def test_the_influence_of_a_wild_row_of_weight_0_is_nan_and_spoils_no_other(jacobian):
+    def slope(weights, x):
+        return coef(None, x, T, weights)[0]
+
+    weights, x = np.append([0.0, 0], np.ones(N - 2)), np.array([X, X])
+    x[1, 0], x[1, 1] = 1e5, np.nan
+    tame, wild = jax.jit(jax.vmap(jacobian(slope), (None, 0)))(weights, x)
+    phi = np.c_[X, np.ones(N)]
+    inverse = np.linalg.solve(phi.T * weights @ phi, phi.T)
+    expected = inverse[0] * (T - phi @ inverse @ (weights * T))
+    assert_close(tame, expected)
+    assert np.isnan(wild[0])
+    assert_close(wild[1:], np.append(0, expected[2:]))
+
+
 def test_a_coefficient_that_is_0_without_a_kink_still_moves():
     x = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
     found = jax.jit(jax.jacfwd(lambda t: coef(Lq(2.0, 2.0), x, t)))(x[:, 0])
