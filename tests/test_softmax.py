@@ -127,6 +127,29 @@ def test_moderated_probabilities_are_near_the_mean_over_samples():
     assert error < min(0.04, np.abs(plain - sampled).max() / 2)
 
 
+def test_ten_classes_far_from_the_rows_are_within_two_hundredths_of_the_integral():
+    rng, new = np.random.default_rng(0), np.array([[10.0, 0], [0, 20], [3, 3], [0, 0]])
+    belief = jp.posterior(softmax(Ridge(0.1)), rng.normal(size=(60, 2)), rng.integers(10, size=60))
+    mean = np.vstack([belief.intercept, belief.coef]).ravel()
+    draws = rng.multivariate_normal(mean, belief.covariance.reshape(30, 30), 50_000)
+    expected = special.softmax(np.c_[np.ones(4), new] @ draws.reshape(-1, 3, 10), axis=2).mean(0)
+    assert np.abs(belief.predict_proba(new) - expected).max() < 0.02
+
+
+def test_moderation_with_no_doubt_endless_doubt_and_an_absent_class():
+    def log_proba(f, variance):
+        logits = jnp.append(f, -np.inf)[None]
+        variance = jnp.diag(jnp.append(variance, np.inf))[None]
+        return Categorical([0, 1, 2, 3]).predictive(logits, variance, None).log_proba[0]
+
+    f, compiled = np.array([1.0, -30, -900]), jax.jit(log_proba)
+    assert_close(compiled(f, np.zeros(3))[:3], special.log_softmax(f))
+    assert_close(np.exp(compiled(f, np.full(3, np.inf))), [1 / 3, 1 / 3, 1 / 3, 0])
+    derivative_checker(lambda f, variance: log_proba(f, variance)[1])(
+        {"f": np.array([1.0, 0, -1]), "variance": np.array([1.0, 4, 9])}
+    )
+
+
 def test_a_second_batch_lands_near_both_at_once():
     model = jp.Linear(None, Categorical([0, 1, 2, 3]), Ridge(5.0))
     first = jp.posterior(model, X[:45], T[:45])

@@ -5,12 +5,18 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
+from jaxprml.arrays import epsilon, map_in_chunks, unshared
 from jaxprml.distributions import ClassProbabilities, at_class
 from jaxprml.labels import as_classes, find_classes
 from jaxprml.likelihoods.base import Likelihood, Noise
 from jaxprml.pytree import static
+
+# A Korobov lattice: point i has the coordinates i * _GENERATOR**k / _POINTS, modulo 1.
+_POINTS, _GENERATOR = 1021, 76
 
 
 class _OfLabels(Likelihood):
@@ -108,8 +114,38 @@ class Categorical(_OfLabels):
             spread = own[:, :, None] + own[:, None] - 2 * variance
             spread = jnp.where(jnp.isnan(spread), jnp.inf, spread)
             gaps = _moderated(f[:, None] - jnp.where(absent, 0, f)[:, :, None], spread)
-            f = jnp.where(absent, -jnp.inf, -jax.nn.logsumexp(gaps, axis=2))
+            pairwise = jnp.where(absent, -jnp.inf, -jax.nn.logsumexp(gaps, axis=2))
+            f = pairwise if f.shape[1] <= 2 else _mean_softmax(f, variance, pairwise)
         return ClassProbabilities(jax.nn.log_softmax(f), self.classes, binary=False)
+
+
+def _mean_softmax(f: Float[Array, "N K"], variance: Float[Array, "N K K"], rough: Array) -> Array:
+    """ln of the mean of softmax(N(f, variance)) over a lattice.
+
+    The `rough` logits count as one more point, which sees the tails that the lattice cannot.
+    """
+    count = f.shape[1]
+    powers = [pow(_GENERATOR, k, _POINTS) for k in range(count - 1)]
+    normal = ndtri(jnp.arange(1, _POINTS, dtype=f.dtype) / _POINTS)
+    points = (normal / jnp.std(normal))[np.outer(powers, np.arange(1, _POINTS)) % _POINTS - 1]
+
+    def mean(row: tuple[Array, ...]) -> Array:
+        f, variance, rough = row
+        present = f > -jnp.inf
+        variance = jnp.where(present[:, None] & present[None], variance, 0)
+        bounded = jnp.isfinite(variance).all()
+        variance = jnp.where(bounded, variance, 0)
+        # Only the gaps to one output matter. Rounding must not make their variance negative.
+        gaps = variance[1:, 1:] - variance[:1, 1:] - variance[1:, :1] + variance[0, 0]
+        rounding = 4 * epsilon(f) * (jnp.trace(variance) + epsilon(f) ** 2)
+        root = jnp.linalg.cholesky(gaps + rounding * jnp.eye(count - 1, dtype=f.dtype))
+        draws = f[:, None] + jnp.pad(root, ((1, 0), (0, 0))) @ points
+        total = jnp.sum(jax.nn.softmax(draws, axis=0), axis=1) + jnp.exp(rough)
+        usable = bounded & (total > jnp.finfo(f.dtype).tiny ** 0.4)  # Or its slopes overflow.
+        return jnp.where(usable, jnp.log(jnp.where(usable, total, 1) / _POINTS), rough)
+
+    rows = f, variance, jax.nn.log_softmax(rough)
+    return map_in_chunks(mean, rows, unshared(4 * count * _POINTS * f.dtype.itemsize))
 
 
 def _moderated(odds: Array, variance: Array) -> Array:
