@@ -120,6 +120,29 @@ def test_one_step_recovers_most_of_the_optimism_of_the_training_loss(name):
     assert abs(jp.score(model, x, t, LeaveOneOut()) - exact) < 0.15 * (exact - training)
 
 
+@pytest.mark.parametrize(
+    ("likelihood", "penalty", "x", "t", "lams"),
+    [
+        (Gaussian(), Lasso, BROAD, NOISY, [60.0, 1.0]),
+        (Bernoulli(), Ridge, BROAD[:30, :20], NOISY[:30] > 0, [1.0, 1e-4]),
+        (Bernoulli(), Ridge, BIG[:30, :1], (BIG[:30, 0] > 0) ^ (np.arange(30) == 0), [1.0, 1e-6]),
+        (Categorical(), Ridge, BROAD[:30, :12], np.digitize(NOISY[:30], [-1, 1]), [3.0, 1e-4]),
+    ],
+    ids=["lasso", "logistic", "separable but for one row", "softmax"],
+)
+def test_one_step_is_near_refits_or_refused(likelihood, penalty, x, t, lams):
+    strong, weak = (jp.Linear(None, likelihood, penalty(lam)) for lam in lams)
+    exact = jp.score(strong, x, t, KFold(len(x)))
+    np.testing.assert_allclose(jp.score(strong, x, t, LeaveOneOut()), exact, rtol=0.05)
+    with pytest.raises(jp.FitError, match=r"ILL_CONDITIONED.*use KFold"):
+        jp.score(weak, x, t, LeaveOneOut())
+
+
+def test_high_leverage_alone_is_not_refused():
+    model = jp.Linear(penalty=ElasticNet(0.1, 0.0))
+    assert_close(jp.score(model, BROAD, NOISY, LeaveOneOut()), refitted(BROAD, NOISY, 0.1), 1e-6)
+
+
 def test_one_step_on_a_wide_elastic_net_is_the_ridge_formula_on_its_support():
     model = jp.Linear(penalty=ElasticNet(30.0, 0.9))
     fit = jp.fit(model, BROAD, NOISY)
