@@ -40,7 +40,6 @@ _ADVICE = {
         "this precision cannot resolve the answer, because columns are nearly dependent, nearly "
         "constant or, in a wide design, of very different sizes. Use fewer basis functions, a "
         "stronger penalty or shrinkage, or bases.Standardize() as the first stage of the basis."
-        " LeaveOneOut also ends so if single rows sway the fit too far for its one step: use KFold."
     ),
     Status.INVALID_INPUT: (
         "the data, the basis functions or a hyperparameter hold values that are not finite or "

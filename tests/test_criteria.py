@@ -138,6 +138,12 @@ def test_one_step_is_near_refits_or_refused(likelihood, penalty, x, t, lams):
         jp.score(weak, x, t, LeaveOneOut())
 
 
+def test_a_sweep_names_the_remedy_for_points_that_one_step_cannot_score():
+    model = jp.Linear(penalty=Lasso(1.0))
+    with pytest.warns(UserWarning, match=r"1 of 2 points failed.*use KFold"):
+        jp.sweep(model, BROAD, NOISY, over={"penalty.lam": [60.0, 1.0]}, criterion=LeaveOneOut())
+
+
 def test_high_leverage_alone_is_not_refused():
     model = jp.Linear(penalty=ElasticNet(0.1, 0.0))
     assert_close(jp.score(model, BROAD, NOISY, LeaveOneOut()), refitted(BROAD, NOISY, 0.1), 1e-6)

@@ -130,7 +130,9 @@ def _mean_softmax(f: Float[Array, "N K"], variance: Float[Array, "N K K"], rough
     points = (normal / jnp.std(normal))[np.outer(powers, np.arange(1, _POINTS)) % _POINTS - 1]
 
     def mean(row: tuple[Array, ...]) -> Array:
-        f, variance, rough = row
+        # Absent classes go last, so that the others get the points that they would without them.
+        order = jnp.argsort(row[0] == -jnp.inf)
+        f, variance, rough = row[0][order], row[1][order][:, order], row[2][order]
         present = f > -jnp.inf
         variance = jnp.where(present[:, None] & present[None], variance, 0)
         bounded = jnp.isfinite(variance).all()
@@ -141,8 +143,10 @@ def _mean_softmax(f: Float[Array, "N K"], variance: Float[Array, "N K K"], rough
         root = jnp.linalg.cholesky(gaps + rounding * jnp.eye(count - 1, dtype=f.dtype))
         draws = f[:, None] + jnp.pad(root, ((1, 0), (0, 0))) @ points
         total = jnp.sum(jax.nn.softmax(draws, axis=0), axis=1) + jnp.exp(rough)
-        usable = bounded & (total > jnp.finfo(f.dtype).tiny ** 0.4)  # Or its slopes overflow.
-        return jnp.where(usable, jnp.log(jnp.where(usable, total, 1) / _POINTS), rough)
+        usable = bounded & present[2]
+        usable &= total > jnp.finfo(f.dtype).tiny ** 0.4  # Or its slopes overflow.
+        log_mean = jnp.where(usable, jnp.log(jnp.where(usable, total, 1) / _POINTS), rough)
+        return log_mean[jnp.argsort(order)]
 
     rows = f, variance, jax.nn.log_softmax(rough)
     return map_in_chunks(mean, rows, unshared(4 * count * _POINTS * f.dtype.itemsize))

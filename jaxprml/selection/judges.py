@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import finite_where_absent, map_leaves
@@ -15,6 +16,11 @@ from jaxprml.solvers.problem import Limits
 from jaxprml.status import Status, first_status, nan_unless
 
 type Loss = Callable[[Any, Any, Any], Any]
+
+_SWAYED = (
+    "single rows sway the fit too far for LeaveOneOut's one step, or columns are nearly "
+    "dependent. Strengthen the penalty, or use KFold, which refits."
+)
 
 
 class Verdict(NamedTuple):
@@ -47,6 +53,10 @@ class Judge(Record):
 
     def check(self, model: Model) -> None:
         """After a failure, name what in the model this criterion cannot take."""
+
+    def advice(self, status: Any) -> str | None:
+        """The cause of the worst of these statuses, if this criterion has one of its own."""
+        return None
 
     def lane_bytes(self, model: Model, data: Data) -> int:
         """The memory that one verdict needs."""
@@ -127,6 +137,9 @@ class LeftOut(Judge):
         fit = model.fit_leaving_out(data, init, Limits(careful=careful))
         total = self.total_loss(fit, data.x, data.t, data.frequencies)
         return Verdict.of(total / jnp.sum(data.frequencies), fit.status, fit.warm_start())
+
+    def advice(self, status: Any) -> str | None:
+        return _SWAYED if np.max(status) == Status.ILL_CONDITIONED.value else None
 
     def factor(self, model: Model, data: Data, often: bool) -> Factored:
         return model.factored(data, None, often)

@@ -52,7 +52,9 @@ def score(
     verdict = quick_then_careful(_score, model, *judge.shortened(model, (), inputs.data))
     if not is_traced(verdict.status) and (worst := np.max(np.asarray(verdict.status))):
         judge.check(model)
-        raise_if_failed(worst, model, inputs, "A fit inside score")
+        raise_if_failed(
+            worst, model, inputs, "A fit inside score", explain=lambda: judge.advice(worst)
+        )
     return verdict.score
 
 

@@ -102,11 +102,14 @@ def sweep(
         data, judge = judge.shortened(model, [axis.path for axis in axes], data)
     job = Job(model, data, judge, keep_fits, mesh)
     result, factors = _evaluate(job, axes, inputs)
-    if not is_traced(result.status):
-        status = np.asarray(result.status).reshape(-1, *result.status.shape[len(axes) :])
-        if status.all(axis=0).any():
-            raise_if_failed(status.max(), model, inputs, "Every fit of the sweep")
     notes = failure_notes(result.status, "points")
+    if notes:
+        status = np.asarray(result.status).reshape(-1, *result.status.shape[len(axes) :])
+        advice = judge.advice(status) if judge else None
+        if status.all(axis=0).any():
+            subject = "Every fit of the sweep"
+            raise_if_failed(status.max(), model, inputs, subject, explain=lambda: advice)
+        notes += [f"There, {advice}"] if advice else []
     if judge is not None:
         result, edges = _with_best(result, job, inputs, axes, factors)
         notes += edges

@@ -21,6 +21,7 @@ from jaxprml.printing import brief, statuses
 from jaxprml.pytree import Record, is_traced, replace
 from jaxprml.selection.criteria import Criterion
 from jaxprml.selection.descend import Plan, State, Task, advance, prepare
+from jaxprml.selection.judges import Judge
 from jaxprml.selection.optimum import differentiable
 from jaxprml.selection.progress import progress
 from jaxprml.selection.score import bind, refit
@@ -113,7 +114,7 @@ def tune(
         (space, state), factors = _search_traced(fixed), None
     else:
         plan, state = _search_on_host(fixed)
-        _report(state.lanes, model, inputs)
+        _report(state.lanes, model, inputs, judge)
         space, factors = plan.space, plan.factors if judge.fits_once else None
     result = _collect(task, space, state, attach=is_traced(task))
     best_model = replace(model, result.best_params)
@@ -155,7 +156,7 @@ def _search_traced(task: Task) -> tuple[Space, State]:
     return when(quick[1].gave_up, lambda task: search(task, careful=True), task, quick)
 
 
-def _report(lanes: Any, model: Model, inputs: Inputs) -> None:
+def _report(lanes: Any, model: Model, inputs: Inputs, judge: Judge) -> None:
     """Raise if no point could be scored, and warn if the search stopped short."""
     score, status, sloped = map(np.asarray, (lanes.best.score, lanes.status, lanes.sloped))
     if (unscored := score == np.inf).any():
@@ -165,7 +166,9 @@ def _report(lanes: Any, model: Model, inputs: Inputs) -> None:
                 "No point has a finite score and gradient. A held-out row may have probability 0, "
                 "as it does if its class is absent from the training rows."
             )
-        raise_if_failed(worst, model, inputs, "Every fit of the search")
+        raise_if_failed(
+            worst, model, inputs, "Every fit of the search", explain=lambda: judge.advice(worst)
+        )
     if not sloped.any():
         raise ValueError(
             "The criterion has no gradient in these paths: it was 0 at every point tried. Use a "

@@ -22,6 +22,8 @@ _BEARABLE = 1e-2
 _MOST_NOISE = 30 * _BEARABLE
 # Up to this many columns, an interior-point step on all the rows costs less than a round of SMO.
 _THIN = 256
+# Up to this many rows, SMO is quick whatever C is.
+_FEW = 16
 
 
 class Ending(NamedTuple):
@@ -105,7 +107,8 @@ def cold_start(dual: Dual) -> Point:
 def first_start(gram: Gram, dual: Dual, tol: Array) -> Point:
     """`cold_start`, or for a linear kernel on few columns as a rule the solution itself."""
     rows, columns = gram.x.shape
-    if not (gram.kernel.is_inner_product and columns <= min(rows // 4, _THIN)):
+    thin = rows > _FEW and columns <= min(rows // 4, _THIN)
+    if not (gram.kernel.is_inner_product and thin):
         return cold_start(dual)
     a, left = interior_point(Thin(gram.x), dual.y, dual.box, jnp.asarray(tol / 2, dual.y.dtype))
     return select(left <= _BEARABLE, Point(a, dual.y - Thin(gram.x).times(a)), cold_start(dual))
