@@ -71,6 +71,9 @@ def shard_rows(values: Any, dtype: Any, mesh: Mesh, mode: str) -> jax.Array:
     sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
     with np.errstate(over="ignore"):  # Rows of weight 0 may hold anything.
         values = values.astype(dtype, copy=False)
+    if isinstance(values, jax.core.Tracer) and mesh.explicit_axes and len(values) % mesh.size:
+        # A gradient must be whole again before its padding can be cut off.
+        values = jax.device_put(values, NamedSharding(mesh, _REPLICATED))
     return jax.device_put(padded(values, mesh.size, mode), sharding)  # type: ignore[no-any-return]
 
 

@@ -83,6 +83,13 @@ def rows():
     for criterion in KFold(3), LeaveOneOut(), Evidence():
         found = jp.score(RIDGE, x, t, criterion, mesh=explicit)
         assert_close(found, jp.score(RIDGE, x, t, criterion))
+
+    def total(rows, mesh):
+        return jp.fit(RIDGE, *rows[:2], weights=rows[2], mesh=mesh).coef.sum()
+
+    slopes, uneven = jax.jit(jax.grad(total), static_argnums=1), (x, t, WEIGHTS[:-1])
+    for found, alone in zip(slopes(uneven, explicit), slopes(uneven, None), strict=True):
+        assert_close(found, alone)
     with pytest.raises(ValueError, match="t holds nan in row 7"):
         jp.fit(RIDGE, *sharded(explicit, X, np.where(np.arange(ROWS) == 7, np.nan, T)))
     with pytest.raises(TypeError, match="cannot be sharded"):
