@@ -209,6 +209,40 @@ def test_a_nearly_flat_direction_costs_float32_no_more_than_its_condition():
         assert_close(run(forms, dtype=np.float32).x, exact, 2e3 * np.finfo(np.float32).eps / 2)
 
 
+@jax.jit
+def least_squares(a, b, x0):
+    return minimize(lambda x: jnp.sum((a @ x - b) ** 2), x0, strict=False)
+
+
+def float32_valleys(singular_values):
+    """Each minimum of a few random problems, its error in x, and its excess in f."""
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        left, right = (np.linalg.qr(rng.normal(size=(rows, 6)))[0] for rows in (12, 6))
+        a = left * singular_values @ right
+        b = a @ rng.normal(size=6) + rng.choice([1e-3, 0.3]) * rng.normal(size=12)
+        a, b, x0 = (v.astype(np.float32) for v in (a, b, 10 * rng.normal(size=6)))
+        best = jax.device_get(least_squares(a, b, x0))
+        a = a.astype(float)
+        exact = np.linalg.lstsq(a, b, rcond=1e-6)[0]
+        excess = np.sum((a @ best.x - b) ** 2) - np.sum((a @ exact - b) ** 2)
+        yield best, np.abs(best.x - exact).max() / np.abs(exact).max(), excess
+
+
+@pytest.mark.parametrize("condition", [30, 2e3, 1e4])
+def test_curvatures_that_fade_into_rounding_give_no_wrong_minimiser(condition):
+    for best, error, _ in float32_valleys(np.geomspace(1, 1 / condition, 6)):
+        assert best.status == Status.CONVERGED or condition > 30
+        assert best.status == Status.ILL_CONDITIONED or error < 1e-2
+
+
+@pytest.mark.parametrize("weakest", [0, 1e-4, 3e-4])
+def test_a_valley_that_still_falls_is_told_from_a_flat_one(weakest):
+    for best, _, excess in float32_valleys([1, 0.8, 0.5, 0.3, weakest, weakest]):
+        assert best.status == Status.CONVERGED or weakest > 0
+        assert best.status == Status.ILL_CONDITIONED or excess < 1e-4
+
+
 def test_other_failures_are_reported():
     short = run(random_convex(0), max_steps=2)
     assert (short.status, short.steps, short.infeasible) == (Status.MAX_STEPS, 2, False)

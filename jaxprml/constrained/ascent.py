@@ -14,6 +14,7 @@ from jaxprml.constrained.outcome import Outcome, is_swamped, is_unbalanced
 from jaxprml.constrained.program import Point, Program
 from jaxprml.constrained.tails import is_on_tail
 from jaxprml.constrained.units import Units
+from jaxprml.constrained.valleys import is_unresolved
 from jaxprml.solvers.problem import RUNNING, Limits
 from jaxprml.status import Status, first_status
 
@@ -145,13 +146,16 @@ def solve(program: Program, start: Outcome, limits: Limits) -> Outcome:
         done=start.status != RUNNING,
     )
     end = lax.while_loop(lambda state: ~state.done, round_, first).outcome
-    on_tail = when(
-        ~first.done & (end.status == Status.CONVERGED),
-        lambda found: is_on_tail(program, found, x0, first_units),
-        end.candidate,
-        jnp.asarray(False),
-    )
-    return end._replace(status=jnp.where(on_tail, Status.NO_OPTIMUM.value, end.status))
+
+    def second_look(end: Outcome) -> Array:
+        return first_status(
+            (is_on_tail(program, end.candidate, x0, first_units), Status.NO_OPTIMUM),
+            (is_unresolved(program, end), Status.ILL_CONDITIONED),
+            otherwise=end.status,
+        )
+
+    doubtful = ~first.done & (end.status == Status.CONVERGED)
+    return end._replace(status=when(doubtful, second_look, end, end.status))
 
 
 def _is_near(program: Program, point: Point, units: Units, rho: Array) -> Array:

@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float
 from jaxprml.arrays import epsilon, ratio, select
 from jaxprml.constrained.program import Point, Program
 from jaxprml.constrained.units import Units
-from jaxprml.solvers.implicit import Inverse
 
 _MAX_STEPS = 40
 #: The strength of a mild penalty on the constraints, with everything in its units.
@@ -54,11 +53,10 @@ class Candidate(NamedTuple):
         walls = jnp.where(held[:, None], self.point.slopes[1:] / units.constraints[:, None], 0)
         return RHO * units.objective * (walls.T @ walls)
 
-    def inverse(self, held: Bool[Array, " m"], units: Units) -> Inverse:
-        """A pseudo-inverse of [[H, Jᵀ], [J, 0]], where J has the constraints that are `held`.
+    def reduced(self, held: Bool[Array, " m"], units: Units) -> "Reduced":
+        """The Hessian within the null space of the constraints that are `held`.
 
-        It works in the null space of J, so that redundant constraints and flat directions are
-        each judged on their own scale. A residual that it cannot remove still counts in the size.
+        There, redundant constraints and flat directions are each judged on their own scale.
         """
         lengths, eps, n = units.x, epsilon(units.x), len(units.x)
         bends = lengths * (jnp.abs(self.hessian) @ lengths)
@@ -72,17 +70,30 @@ class Candidate(NamedTuple):
         across = jnp.linalg.pinv(walls, rtol=eps**0.75)
         tangent = jnp.eye(n, dtype=walls.dtype) - across @ walls
         curvatures, axes = jnp.linalg.eigh(tangent @ hessian @ tangent)
-        softness = ratio(1, jnp.where(jnp.abs(curvatures) > 8 * eps, curvatures, 0))
-        axes = tangent @ axes
+        return Reduced(scale, shrink, hessian, across, curvatures, tangent @ axes)
 
-        def inverse(r: Array) -> tuple[Array, Array]:
-            force, gap = scale * r[:n], shrink * r[n:]
-            step = across @ gap
-            step += axes @ (softness * ((force - hessian @ step) @ axes))
-            multipliers = (force - hessian @ step) @ across
-            return jnp.append(scale * step, shrink * multipliers), force @ force + gap @ gap
 
-        return inverse
+class Reduced(NamedTuple):
+    """[[H, Jᵀ], [J, 0]], with the variables divided by `scale` and J's rows times `shrink`."""
+
+    scale: Float[Array, " n"]
+    shrink: Float[Array, " m"]
+    hessian: Float[Array, "n n"]
+    #: The pseudo-inverse of J.
+    across: Float[Array, "n m"]
+    #: The eigenvalues and eigenvectors of H in the null space of J, padded with zeros.
+    curvatures: Float[Array, " n"]
+    axes: Float[Array, "n n"]
+
+    def inverse(self, r: Float[Array, " n+m"]) -> tuple[Array, Array]:
+        """The pseudo-inverse times r, and the size of r, with any part that it cannot remove."""
+        scale, shrink, hessian, across, curvatures, axes = self
+        softness = ratio(1, jnp.where(jnp.abs(curvatures) > 8 * epsilon(r), curvatures, 0))
+        force, gap = scale * r[: len(scale)], shrink * r[len(scale) :]
+        step = across @ gap
+        step += axes @ (softness * ((force - hessian @ step) @ axes))
+        multipliers = (force - hessian @ step) @ across
+        return jnp.append(scale * step, shrink * multipliers), force @ force + gap @ gap
 
 
 def _with_objective(multipliers: Array) -> Float[Array, " 1+m"]:
@@ -105,7 +116,7 @@ def polish(
         better = (residual < least) | (count == 0)
         held = program.binding(multipliers) | (misses(point, jnp.abs(x)) > 4 * eps)
         r = jnp.append(_with_objective(multipliers) @ point.slopes, point.values[1:])
-        move, _ = now.inverse(held, units)(-r)
+        move, _ = now.reduced(held, units).inverse(-r)
         return (
             x + move[:n],
             program.clip(multipliers + move[n:]),

@@ -209,7 +209,7 @@ def _lagrangian(u: Array, args: tuple[Program, Array]) -> Array:
 
 def _invert(state: Any) -> Inverse:
     candidate, held, units = state
-    return candidate.inverse(held > 0, units)  # type: ignore[no-any-return]
+    return candidate.reduced(held > 0, units).inverse  # type: ignore[no-any-return]
 
 
 @jax.custom_jvp
