@@ -183,6 +183,16 @@ def test_a_weak_ridge_on_an_intercept_with_all_its_dummies(dtype, lams, rtol):
         assert_close(on_path.coef, expected, rtol)
 
 
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 1e-5), (np.float64, 2e-14)])
+def test_a_weak_elastic_net_shares_equal_columns_equally_or_is_refused(dtype, unit):
+    x, t = np.c_[X[:, :1], X].astype(dtype), T.astype(dtype)
+    for lam in N * unit * np.array([1e3, 10, 1e-1, 1e-3, 1e-5]):
+        fit = jp.fit(jp.Linear(penalty=jp.penalties.ElasticNet(lam)), x, t, strict=False)
+        if fit.ok or lam > N * unit:
+            assert fit.ok
+            np.testing.assert_allclose(fit.coef[0], fit.coef[1], rtol=0.05)
+
+
 @pytest.mark.parametrize("x", [1.7e9 + 10 * np.arange(N), 1e7 + np.arange(N) % 3])
 def test_float32_refuses_a_column_that_it_has_left_a_few_values(x):
     with pytest.raises(jp.FitError, match="x64"):
