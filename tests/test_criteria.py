@@ -138,6 +138,34 @@ def test_one_step_is_near_refits_or_refused(likelihood, penalty, x, t, lams):
         jp.score(weak, x, t, LeaveOneOut())
 
 
+def rare_class(rng, x):
+    scores = x[:, 0] + rng.logistic(size=len(x))
+    return x, 1.0 * (scores > np.quantile(scores, 0.92))
+
+
+def rare_dummies(rng, x):
+    x[:, 2:] = rng.uniform(size=(len(x), 3)) < 0.05
+    return x, 1.0 * rng.poisson(np.exp(x[:, 0] / 2))
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "draw"), [(Bernoulli(), rare_class), (Poisson(), rare_dummies)]
+)
+def test_weak_ridges_on_few_rows_are_refused_only_if_one_step_is_off(likelihood, draw):
+    @jax.jit
+    def scores(lam, x, t):
+        model, each = jp.Linear(None, likelihood, Ridge(lam)), KFold(folds=np.arange(len(x)))
+        return jp.score(model, x, t, LeaveOneOut()), jp.score(model, x, t, each)
+
+    rng = np.random.default_rng(0)
+    found, exact = np.transpose(
+        [scores(lam, *draw(rng, rng.normal(size=(60, 5)))) for lam in np.geomspace(1e-4, 3, 60)]
+    )
+    passed = np.isfinite(found)
+    np.testing.assert_allclose(found[passed], exact[passed], rtol=0.15)
+    assert passed[-15:].all()
+
+
 def test_a_sweep_names_the_remedy_for_points_that_one_step_cannot_score():
     model = jp.Linear(penalty=Lasso(1.0))
     with pytest.warns(UserWarning, match=r"1 of 2 points failed.*use KFold"):

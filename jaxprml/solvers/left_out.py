@@ -5,7 +5,7 @@ With g and C for the slope and the curvature of the row's weighted loss, and V =
     f_out = f + V (I - C V)⁻¹ g.
 
 For least squares and ridge this is exact. With a kink, H is that of the support. Any other
-objective is checked at the end of the longest steps, to see if its quadratic model still holds.
+objective has its longest steps checked.
 """
 
 import jax
@@ -13,13 +13,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxprml.arrays import epsilon, map_in_chunks, ratio
-from jaxprml.devices import row_of
 from jaxprml.solvers import kinked
+from jaxprml.solvers.one_step import Steps
 from jaxprml.solvers.problem import Problem
 from jaxprml.solvers.quadratic import Quadratic
 from jaxprml.solvers.spread import DenseSpread, DualSpread, Spread, is_wide
-
-_CHECKED_ROWS = 8
 
 
 def shifts(
@@ -50,57 +48,9 @@ def shifts(
     moves, pulls, room = map_in_chunks(shift, rows, 8 * len(u) * f[0].size * u.dtype.itemsize)
     resolved = spread.resolved & (jnp.min(room) > eps ** (0.4 if has_kink else 0.65))
     if not problem.is_quadratic:
-        resolved &= _steps_hold(*jax.lax.stop_gradient((problem, spread, u, moves, pulls, room)))
+        steps = jax.lax.stop_gradient(Steps(problem, spread, u, moves, pulls, room))
+        resolved &= steps.hold(careful)
     return moves, resolved
-
-
-def _steps_hold(
-    problem: Problem, spread: Spread, u: Array, moves: Array, pulls: Array, room: Array
-) -> Bool[Array, ""]:
-    """False if much of the score rests on steps that miss the fall in the objective they promise.
-
-    High leverage alone does no harm, since a step is right while the objective stays quadratic.
-    The limits were set against refits.
-    """
-    f, t, weights = problem.outputs(u), problem.t, problem.weights
-    features, slopes = problem.design.matrix(), problem.row_derivatives(f, t)[0]
-    losses, charge = problem.row_loss(f, t), problem.penalty_value(u)
-
-    def by_row(values: Array) -> Float[Array, " N"]:
-        return jnp.where(weights > 0, weights * values.reshape(len(f), -1).sum(axis=1), 0)
-
-    def change(row: Array) -> Array:
-        """In the objective without this row, over its step."""
-        step = _solve(spread, row_of(features, row), row_of(pulls, row))
-        rises = by_row(problem.row_loss(f + features @ step, t) - losses)
-        others = jnp.sum(rises, where=jnp.arange(len(f)) != row)
-        return others + problem.penalty_value(u + step.ravel()) - charge
-
-    promised, rows = jax.lax.top_k(by_row(slopes * moves) / 2, min(_CHECKED_ROWS, len(f)))
-    errors = jax.vmap(change)(rows) + promised
-    rounding = 16 * epsilon(u) * (charge + jnp.sum(by_row(jnp.abs(slopes * f))))
-    miss = ratio(jnp.sum(jnp.abs(errors) - rounding), jnp.sum(promised))
-
-    rises = by_row(problem.row_loss(f + moves, t) - losses)
-    # The training loss, free of any constant. Coupled outputs are classes, whose loss has none.
-    training = problem.misfit_at(f) / 2 if f.ndim == 1 else jnp.sum(by_row(losses))
-    shares = ratio(rises, training + jnp.sum(rises))
-    leverage = shares @ (1 - room)
-    # Across kinks, or under a squared loss, an error grows with 1 / room.
-    magnified = problem.likelihood.quadratic or (problem.penalty and problem.penalty.has_kink)
-    overshoots = ~(jnp.fmin(miss, 20) * leverage <= 2 * (1 - leverage if magnified else 1))
-    # Without some rows the classes are separable. A step down an endless tail gains 26% too much.
-    falls_short = jnp.sum(row_of(shares, rows), where=errors + rounding < -0.18 * promised) > 0.02
-    return ~(overshoots | falls_short)
-
-
-def _solve(spread: Spread, features: Float[Array, " P"], pull: Array) -> Float[Array, "P *K"]:
-    """H⁻¹ φ pull: the step in the coordinates."""
-    whitened, pull_back = jax.vjp(lambda row: spread.whiten(row[None])[0], features)
-    if not pull.ndim:
-        return pull_back(pull * whitened)[0]  # type: ignore[no-any-return]
-    assert isinstance(spread, DenseSpread)
-    return spread.root @ (pull @ whitened.reshape(len(pull), -1))
 
 
 def _interpolating(problem: Problem, spread: DualSpread) -> Float[Array, " N"]:
