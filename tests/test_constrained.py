@@ -308,6 +308,22 @@ def test_a_bounded_lagrangian_without_a_minimum_is_not_minus_infinity():
     assert q(inequality_multipliers=[-1.0]) == -np.inf
 
 
+@each_dtype
+def test_only_a_fall_that_keeps_its_pace_gives_minus_infinity(dtype):
+    bounded = [lambda x: 1 / x, lambda x: x**-0.5, lambda x: 1 + jnp.exp(-40 * x)]
+    unbounded = [lambda x: -jnp.log(x), lambda x: -x, lambda x: -jnp.exp(x)]
+
+    @jax.jit
+    def dual(index):
+        def f(x):
+            return lax.switch(index, bounded + unbounded, x[0]) + 1000 * (x[1] - 2) ** 2
+
+        return dual_function(f, np.ones(2, dtype))()
+
+    assert not any(dual(index) == -np.inf for index in range(3))
+    assert all(dual(index) == -np.inf for index in range(3, 6))
+
+
 def test_a_minimum_within_another_s_objective():
     point = np.array([1.0, 2.0, 4.0])
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from jaxprml.arrays import epsilon, precise
+from jaxprml.arrays import precise
 from jaxprml.constrained.minimum import minimize, raise_if_failed
 from jaxprml.constrained.program import Constraints, Function, flat, join, read_point
 from jaxprml.pytree import is_traced
@@ -75,7 +76,7 @@ def dual_function(
         least = minimize(at, x0, strict=False)
         unbounded = least.status == Status.NO_OPTIMUM.value
         if is_traced(unbounded) or unbounded:
-            unbounded &= ~_has_levelled(at, read_point("x0", x0), least.x)
+            unbounded &= _keeps_pace(at, read_point("x0", x0), least.x)
         if not is_traced(unbounded):
             raise_if_failed(least, strict=not unbounded)
         # The product keeps NaN for the derivatives of -inf.
@@ -84,8 +85,15 @@ def dual_function(
     return value
 
 
-def _has_levelled(function: Function, start: Any, end: Any) -> Array:
-    """Whether `function` has all but stopped falling, as exp(-x) does, so that it is bounded."""
-    way = jax.tree.map(lambda a, b: (b - a).astype(b.dtype), start, end)
-    last, slope = jax.jvp(function, (end,), (way,))
-    return jnp.abs(slope) < epsilon(slope) ** 0.5 * (function(start) - last)  # type: ignore[no-any-return]
+def _keeps_pace(function: Function, start: Any, end: Any) -> Array:
+    """Whether each doubling of the distance gains as much as the last, as for -ln x but not 1/x."""
+    end, unravel = ravel_pytree(end)
+    way = end - flat(start).astype(end.dtype)
+    # Variables that have settled stay where they are.
+    way = jnp.where(jnp.abs(way) > jnp.max(jnp.abs(way)) / 100, way, 0)
+
+    def gain(share: float) -> Any:
+        point = end - (1 - share) * way
+        return -jax.jvp(lambda x: function(unravel(x)), (point,), (share * way,))[1]
+
+    return (gain(1) > 0) & (gain(1) >= 0.99 * gain(1 / 4))  # type: ignore[no-any-return]

@@ -17,7 +17,7 @@ from jaxprml.constrained.program import Program
 # Curvatures under _FLAT eps count as 0, but only if the next one is _GAP times larger.
 _FLAT, _GAP = 32, 1e3
 # Where slopes are taken, as shares of the size of x.
-_NEAREST, _FARTHEST, _LOOKS = 0.01, 0.02, 8
+_NEAREST, _FARTHEST, _LOOKS = 2e-3, 4e-3, 8
 
 
 def is_unresolved(program: Program, end: Outcome) -> Array:
@@ -34,7 +34,7 @@ def is_unresolved(program: Program, end: Outcome) -> Array:
     return fading | jnp.any(free & falling)
 
 
-def _is_falling(program: Program, end: Outcome, way: Float[Array, " n"], extent: Array) -> Array:
+def _is_falling(program: Program, end: Outcome, way: Float[Array, " n"], extent: Array) -> Any:
     """Whether the Lagrangian's slope along `way` is steady, where rounding would scatter it."""
     (x, values, slopes), multipliers, hessian = end.candidate
     weights, eps = jnp.append(1, multipliers), epsilon(x)
