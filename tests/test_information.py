@@ -296,6 +296,17 @@ def test_repeated_values_do_not_bias_the_estimate():
     assert_close(from_samples(signs, LABELS, seed=jax.random.key(1)), reseeded)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_that_crowd_in_float32_keep_their_information(dtype):
+    rng = np.random.default_rng(0)
+    u, coin, missing = rng.normal(size=3000), rng.random(3000) < 0.5, rng.random(3000) < 0.6
+    x = np.column_stack([np.exp(8 * u), 1 / (1 + np.exp(12 * u)), np.where(missing, -1e9, u)])
+    with jax.enable_x64(False):
+        chance, sign = (from_samples(x.astype(dtype), t, discrete_t=True) for t in (coin, u > 0))
+    assert chance.max() < 0.02
+    assert_allclose(sign, np.log(2) * np.array([1, 1, 0.4]), atol=0.03)
+
+
 def test_samples_in_any_units_and_precision():
     expected = from_samples(X, T)
     assert_allclose(from_samples(X * [1e200, 1e-200, 1] + [0, 0, 1e6], -T), expected, atol=1e-9)

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxprml.arrays import take
+from jaxprml.arrays import epsilon, take
 
 # A block of rows walks this many steps each way at a time. The distances stay in the cache.
 _ROWS, _STEPS = 256, 32
+_BLUR = 16
 
 
 class Line(NamedTuple):
@@ -48,10 +49,12 @@ def line_up(column: Float[Array, " N"], ties: TieBreaker) -> Line:
     information as it is. A variable without repeats is not touched.
     """
     values, rows = lax.sort((take(column, ties.order), ties.order), num_keys=1)
-    repeats = jnp.append(False, values[1:] == values[:-1])
     varies = values[-1] > values[0]
     values = (values - values[len(values) // 2]) / jnp.where(varies, values[-1] - values[0], 1)
     values /= jnp.where(varies, jnp.std(values), 1)
+    # Values that rounding hardly tells apart count as repeats, but they keep their true order.
+    blur = _BLUR * epsilon(values) * (1 + jnp.abs(values[1:]))
+    repeats = jnp.append(False, jnp.diff(values) <= blur)
     values += jnp.cumsum(jnp.where(repeats, ties.gaps, 0))
     places = jnp.zeros_like(rows).at[rows].set(row_numbers(len(rows)), unique_indices=True)
     # Distances are compared exactly, so every use must see the same rounding of these values.

@@ -197,5 +197,11 @@ def _cast(values: Any, dtype: Any) -> Any:
         return values.astype(dtype)
     if values.dtype == dtype:
         return values
-    values = in_float64(values) - np.median(in_float64(values))
-    return np.ldexp(values, -np.frexp(np.abs(values).max())[1]).astype(dtype)
+    levels, index = np.unique(in_float64(values), return_inverse=True)
+    levels -= levels[len(levels) // 2]
+    levels = np.ldexp(levels, -np.frexp(np.abs(levels).max())[1]).astype(dtype)
+    # Levels that rounding has merged move apart again, by one representable number each.
+    bits = np.abs(levels).view(f"i{levels.itemsize}")
+    ranks = np.arange(len(levels))
+    steps = np.maximum.accumulate(np.where(levels < 0, -bits, bits) - ranks) + ranks
+    return np.copysign(np.abs(steps).astype(bits.dtype).view(dtype), steps).astype(dtype)[index]

@@ -110,7 +110,7 @@ def minimise(
         floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= near))
         firm = point.pivot * near * objective > jnp.maximum(worst - noise, 0) ** 2
         firm &= ~faint | (point.pivot * jnp.sqrt(near) * extent >= eps * misfit)
-        held = target(point.pull + jnp.copysign(4 * noise * lengths, point.pull)) == 0
+        held = target(point.pull + 4 * noise * lengths * jnp.sign(point.pull)) == 0
         clear = jnp.all(held | (point.coef != 0) | (lengths == 0))  # Of entering, beyond doubt.
         needs_pivot = unpenalised.any() | (faint & ~clear)
         vouched = firm & (clear | (tall & ~faint))
@@ -148,14 +148,11 @@ def minimise(
 
 
 def _is_faint(model: LeastSquares, penalty: Penalty) -> Array:
-    """Whether the penalty's curvature makes the minimum unique, but hardly shows in its value."""
+    """Whether some coefficient has no kink, and could fit the whole response almost for free."""
     eps, reach = epsilon(model.squares), ratio(model.magnitude, jnp.sqrt(model.squares))
     cost = penalty.each(reach)
     smooth = kink_slopes(penalty, reach) * reach < eps * cost
-    almost_free = smooth & (cost < eps**0.5 * model.magnitude**2)
-    # A kink shares out most dependent columns, but leaves its ties to the curvature beside it.
-    bend = penalty_derivatives(penalty, reach)[1]
-    return jnp.any(almost_free | ((bend > 0) & (bend < 128 * eps * model.squares)))
+    return jnp.any(smooth & (cost < eps**0.5 * model.magnitude**2))
 
 
 def _levers(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
