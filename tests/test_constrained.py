@@ -324,6 +324,14 @@ def test_only_a_fall_that_keeps_its_pace_gives_minus_infinity(dtype):
     assert all(dual(index) == -np.inf for index in range(3, 6))
 
 
+def test_a_valley_that_falls_in_any_direction_gives_minus_infinity():
+    @jax.jit
+    def dual(tilt):
+        return dual_function(lambda x: (x[0] - tilt * x[1]) ** 2 + x[1] / 2, np.zeros(2))()
+
+    assert all(dual(tilt) == -np.inf for tilt in (0.0, 0.005, 1.0))
+
+
 def test_a_minimum_within_another_s_objective():
     point = np.array([1.0, 2.0, 4.0])
 

@@ -89,11 +89,14 @@ def _keeps_pace(function: Function, start: Any, end: Any) -> Array:
     """Whether each doubling of the distance gains as much as the last, as for -ln x but not 1/x."""
     end, unravel = ravel_pytree(end)
     way = end - flat(start).astype(end.dtype)
-    # Variables that have settled stay where they are.
-    way = jnp.where(jnp.abs(way) > jnp.max(jnp.abs(way)) / 100, way, 0)
 
-    def gain(share: float) -> Any:
-        point = end - (1 - share) * way
-        return -jax.jvp(lambda x: function(unravel(x)), (point,), (share * way,))[1]
+    def along(way: Array) -> Any:
+        def gain(share: float) -> Any:
+            point = end - (1 - share) * way
+            return -jax.jvp(lambda x: function(unravel(x)), (point,), (share * way,))[1]
 
-    return (gain(1) > 0) & (gain(1) >= 0.99 * gain(1 / 4))  # type: ignore[no-any-return]
+        return (gain(1) > 0) & (gain(1) >= 0.99 * gain(1 / 4))
+
+    # Moving a variable that has settled would hide a slow fall, so those are also tried at rest.
+    running = jnp.abs(way) > jnp.max(jnp.abs(way)) / 100
+    return jnp.any(jax.vmap(along)(jnp.stack([way, jnp.where(running, way, 0)])))
