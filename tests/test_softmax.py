@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 from common import assert_close, derivative_checker
 from scipy import special
+from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
 import jaxprml as jp
@@ -192,3 +193,10 @@ def test_many_classes_need_no_whole_hessian():
     fit = jp.fit(model, x, t)  # The Hessian would take 7 GB.
     residuals = fit.predict_proba(x) - np.eye(100)[t]
     assert_close(x.T @ residuals, -10 * fit.coef, 1e-8)
+
+
+@pytest.mark.parametrize("lam", [1e-5, 3e-6, 1e-6])
+def test_damping_does_not_hold_back_a_separable_class_in_float32(lam):
+    x, t = load_iris(return_X_y=True)
+    narrow, wide = (jp.fit(softmax(Ridge(lam)), x.astype(d), t) for d in (np.float32, np.float64))
+    assert_close(narrow.coef, wide.coef, 3e-3)

@@ -89,7 +89,7 @@ def descend(
         length, damping = jnp.ones_like(size), last.damping
         if not problem.is_quadratic:
             length = _step_length(problem, u, point, step, status == RUNNING)
-            damping = _next_damping(damping, length)
+            damping = _next_damping(damping, length, size > _STALLED * last.size)
         moves = (status == RUNNING) | (status == Status.CONVERGED.value)
         u = jnp.where(moves, u + length * step.direction, u)
         optimality = ratio(step.size, point.scale)
@@ -161,9 +161,11 @@ def idle_damping(like: Array) -> float:
     return 1e3 * epsilon(like)
 
 
-def _next_damping(damping: Array, length: Array) -> Array:
+def _next_damping(damping: Array, length: Array, stalled: Array) -> Array:
     """Levenberg's rule: less after a full step, and more the shorter the line search cut it."""
-    lowered = jnp.maximum(damping / 30, idle_damping(damping))
+    # Full steps that hardly shrink are held back by the damping, even at its idle level.
+    least = jnp.where(stalled, epsilon(damping), jnp.minimum(damping, idle_damping(damping)))
+    lowered = jnp.maximum(damping / 30, least)
     raised = jnp.minimum(jnp.maximum(damping, 1e-3) / jnp.maximum(length, 1e-2), 1e6)
     return jnp.where(length == 1, lowered, raised)
 
