@@ -50,8 +50,14 @@ def fit_budget(model: Linear, x: Any, t: Any, eta: Any, *, weights: Any = None) 
     if not is_traced(result.status):
         if result.status == Status.INVALID_INPUT:  # Under `grad`, only now can they be read.
             _read_budget(*lax.stop_gradient((model, eta)))
-        raise_if_failed(result.status, model, inputs, "The fit", True, result.explain)
+        raise_if_failed(result.status, model, inputs, "The fit", True, lambda: _explain(result))
     return result
+
+
+def _explain(fit: LinearFit) -> str | None:
+    if fit.status == Status.MAX_STEPS:
+        return "the solver ran out of steps. Lower eta, which strengthens the penalty."
+    return fit.explain()
 
 
 def _read_budget(model: Linear, eta: Any) -> Any:
