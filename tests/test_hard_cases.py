@@ -193,6 +193,18 @@ def test_a_weak_elastic_net_shares_equal_columns_equally_or_is_refused(dtype, un
             np.testing.assert_allclose(fit.coef[0], fit.coef[1], rtol=0.05)
 
 
+@pytest.mark.parametrize(("rows", "lam"), [(1000, 0.1), (1000, 0.01), (50_000, 1), (50_000, 0.01)])
+def test_an_elastic_net_on_all_dummies_is_refused_only_where_float32_loses_it(rows, lam):
+    rng = np.random.default_rng(0)
+    area, a, b = rng.normal(1500, 500, rows), rng.integers(3, size=rows), rng.integers(4, size=rows)
+    x, t = np.c_[area, np.eye(3)[a], np.eye(4)[b]], rng.normal(area / 10 + 20 * a + 10 * b, 20)
+    model = jp.Linear(penalty=jp.penalties.ElasticNet(lam))
+    fit = jp.fit(model, x.astype(np.float32), t.astype(np.float32), strict=False)
+    assert fit.ok or lam < 1e-6 * rows
+    if fit.ok:
+        assert_close(fit.coef, jp.fit(model, x, t).coef, 1e-2)
+
+
 @pytest.mark.parametrize("x", [1.7e9 + 10 * np.arange(N), 1e7 + np.arange(N) % 3])
 def test_float32_refuses_a_column_that_it_has_left_a_few_values(x):
     with pytest.raises(jp.FitError, match="x64"):

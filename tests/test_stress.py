@@ -44,6 +44,7 @@ FAULTS = {
     "a violation that a small pivot magnifies": (78320, "verified or refused"),
     "Newton steps on a support that run out": (78023, "verified or refused"),
     "a softmax whose shifts only a weak ridge resists": (130753, "verified"),
+    "an elastic net that is all but a lasso, with a pull of 0": (130111, "verified"),
     "a creep that rounding drowns before it ends": (300007, "refused"),
     "a level Huber loss, whose curvature fades with the damping alone": (150010, "verified"),
     "SVM rounds that rounding undoes": (170274, "verified"),

@@ -74,7 +74,9 @@ def minimise(
     eps = epsilon(start.coef)
     lengths, softness = jnp.sqrt(model.squares), ratio(1, model.squares)
     tall = len(model.squares) <= jnp.count_nonzero(model.roots)
-    levers = _levers(model, penalty)
+    bends = _least_bends(model, penalty)
+    # Measured by the length alone, a coefficient that a strong ridge keeps small would count as 0.
+    levers = lengths + ratio(bends, lengths)
     unpenalised = (penalty.each(jnp.ones_like(lengths)) == 0) & (lengths > 0)
     faint, near = _is_faint(model, penalty), jnp.maximum(tol, 100 * eps**0.75)
 
@@ -86,6 +88,10 @@ def minimise(
 
         def displacement(pull: Array) -> Array:
             return jnp.abs(target(pull) - point.coef) * levers
+
+        def could_enter(error: Array) -> Array:
+            stronger = point.pull + jnp.copysign(error * lengths, point.pull)
+            return (target(stronger) != 0) & (point.coef == 0) & (lengths > 0)
 
         violation = displacement(point.pull)
         worst = jnp.max(violation)
@@ -109,12 +115,21 @@ def minimise(
         # well conditioned to magnify what is left of the violations.
         floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= near))
         firm = point.pivot * near * objective > jnp.maximum(worst - noise, 0) ** 2
-        firm &= ~faint | (point.pivot * jnp.sqrt(near) * extent >= eps * misfit)
-        held = target(point.pull + 4 * noise * lengths * jnp.sign(point.pull)) == 0
-        clear = jnp.all(held | (point.coef != 0) | (lengths == 0))  # Of entering, beyond doubt.
+        leeway = jnp.sqrt(near) * extent  # The error that dependent columns may share.
+        firm &= ~faint | (point.pivot * leeway >= eps * misfit)
+        clear = ~could_enter(4 * noise).any()
         needs_pivot = unpenalised.any() | (faint & ~clear)
         vouched = firm & (clear | (tall & ~faint))
         vouched |= small_gap & ((point.pivot > 0) | ~needs_pivot)
+        if not penalty.piecewise_linear:
+            # A kink leaves its ties to any curvature beside it, which rounding may outweigh.
+            blur = eps * jnp.minimum(misfit, model.magnitude)
+            borne = leeway * bends * softness  # The violation that moves a tie by the leeway.
+            tied = could_enter(4 * (blur + worst)) & (jnp.maximum(blur, violation) > borne)
+            unsettled = gap * objective > near * charge  # Stands in for an unknown pivot.
+            dependent = jnp.where(point.pivot == 0, unsettled, blur > leeway * point.pivot)
+            loose = (point.coef != 0) & (blur > borne) & dependent
+            vouched &= ~jnp.any((bends > 0) & (tied | loose))
         # Nothing is better than an exact fit that costs no penalty.
         exact = (misfit <= tol * model.magnitude) & (charge == 0)
         closed = ((gap <= tol) | floored) & (vouched | exact)
@@ -155,16 +170,12 @@ def _is_faint(model: LeastSquares, penalty: Penalty) -> Array:
     return jnp.any(smooth & (cost < eps**0.5 * model.magnitude**2))
 
 
-def _levers(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
-    """The least change in each pull, over its column's length, per unit of its coefficient.
-
-    Measured by the length alone, a coefficient that a strong ridge keeps small would count as 0.
-    """
+def _least_bends(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
+    """The curvature that each coefficient's penalty has at any size, or 0."""
     lengths = jnp.sqrt(model.squares)
     ends = next_to_zero(lengths), ratio(model.magnitude, lengths)
-    bend = jnp.minimum(*(penalty_derivatives(penalty, end)[1] for end in ends))
-    levers = lengths + ratio(bend, lengths)
-    return jnp.where((bend > 0) & (levers < jnp.inf), levers, lengths)
+    bends = jnp.minimum(*(penalty_derivatives(penalty, end)[1] for end in ends))
+    return jnp.where((bends > 0) & (ratio(bends, lengths) < jnp.inf), bends, 0)
 
 
 def _working_set(support: Support, urgency: Array, capacity: int) -> Support:
