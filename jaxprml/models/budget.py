@@ -19,6 +19,7 @@ from jaxprml.arrays import (
     select,
 )
 from jaxprml.inputs import Data, read_table
+from jaxprml.models.fitted import Fit
 from jaxprml.models.fitting import in_dtype, raise_if_failed, read_call
 from jaxprml.models.linear import Linear
 from jaxprml.penalties import Lasso, Lq, Ridge
@@ -54,7 +55,7 @@ def fit_budget(model: Linear, x: Any, t: Any, eta: Any, *, weights: Any = None) 
     return result
 
 
-def _explain(fit: LinearFit) -> str | None:
+def _explain(fit: Fit) -> str | None:
     if fit.status == Status.MAX_STEPS:
         return "the solver ran out of steps. Lower eta, which strengthens the penalty."
     return fit.explain()

@@ -23,6 +23,10 @@ _MAX_SWEEPS = 50
 _FEWEST_ENTRANTS = 16
 # Coefficients that would enter if their pull were this much stronger join the working set too.
 _FORESIGHT = 1.25
+# How far rounding may shift coefficients among dependent columns, relative to them all.
+_TIE_ERROR = 0.02
+# If its curvature makes up less of a penalty than this, any solution of the lasso will do.
+_LEAST_RIDGE = 1e-6
 
 
 class Iterate(NamedTuple):
@@ -115,21 +119,22 @@ def minimise(
         # well conditioned to magnify what is left of the violations.
         floored = (gap >= last_gap / 2) | ((worst <= noise) & (gap <= near))
         firm = point.pivot * near * objective > jnp.maximum(worst - noise, 0) ** 2
-        leeway = jnp.sqrt(near) * extent  # The error that dependent columns may share.
-        firm &= ~faint | (point.pivot * leeway >= eps * misfit)
+        firm &= ~faint | (point.pivot * jnp.sqrt(near) * extent >= eps * misfit)
         clear = ~could_enter(4 * noise).any()
         needs_pivot = unpenalised.any() | (faint & ~clear)
         vouched = firm & (clear | (tall & ~faint))
         vouched |= small_gap & ((point.pivot > 0) | ~needs_pivot)
         if not penalty.piecewise_linear:
             # A kink leaves its ties to any curvature beside it, which rounding may outweigh.
-            blur = eps * jnp.minimum(misfit, model.magnitude)
-            borne = leeway * bends * softness  # The violation that moves a tie by the leeway.
+            blur, share = eps * jnp.minimum(misfit, model.magnitude), _TIE_ERROR * extent
+            borne = share * bends * softness  # The violation that moves a tie by so much.
             tied = could_enter(4 * (blur + worst)) & (jnp.maximum(blur, violation) > borne)
             unsettled = gap * objective > near * charge  # Stands in for an unknown pivot.
-            dependent = jnp.where(point.pivot == 0, unsettled, blur > leeway * point.pivot)
+            dependent = jnp.where(point.pivot == 0, unsettled, blur > share * point.pivot)
             loose = (point.coef != 0) & (blur > borne) & dependent
-            vouched &= ~jnp.any((bends > 0) & (tied | loose))
+            weak = (bends > 0) & (bends * softness < eps**0.5) & (extent > blur)
+            as_lasso = bends @ point.coef**2 < _LEAST_RIDGE * charge
+            vouched &= faint | as_lasso | ~jnp.any(weak & (tied | loose))
         # Nothing is better than an exact fit that costs no penalty.
         exact = (misfit <= tol * model.magnitude) & (charge == 0)
         closed = ((gap <= tol) | floored) & (vouched | exact)
