@@ -4,6 +4,7 @@ Each round adds the worst violators of the optimality conditions to the support,
 working set, and then checks every coefficient again.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -125,16 +126,10 @@ def minimise(
         vouched = firm & (clear | (tall & ~faint))
         vouched |= small_gap & ((point.pivot > 0) | ~needs_pivot)
         if not penalty.piecewise_linear:
-            # A kink leaves its ties to any curvature beside it, which rounding may outweigh.
-            blur, share = eps * jnp.minimum(misfit, model.magnitude), _TIE_ERROR * extent
-            borne = share * bends * softness  # The violation that moves a tie by so much.
-            tied = could_enter(4 * (blur + worst)) & (jnp.maximum(blur, violation) > borne)
-            unsettled = gap * objective > near * charge  # Stands in for an unknown pivot.
-            dependent = jnp.where(point.pivot == 0, unsettled, blur > share * point.pivot)
-            loose = (point.coef != 0) & (blur > borne) & dependent
-            weak = (bends > 0) & (bends * softness < eps**0.5) & (extent > blur)
             as_lasso = bends @ point.coef**2 < _LEAST_RIDGE * charge
-            vouched &= faint | as_lasso | ~jnp.any(weak & (tied | loose))
+            unsettled = gap * objective > near * charge
+            drowned = _ties_are_drowned(model, point, bends, violation, could_enter, unsettled)
+            vouched &= faint | as_lasso | ~drowned
         # Nothing is better than an exact fit that costs no penalty.
         exact = (misfit <= tol * model.magnitude) & (charge == 0)
         closed = ((gap <= tol) | floored) & (vouched | exact)
@@ -173,6 +168,29 @@ def _is_faint(model: LeastSquares, penalty: Penalty) -> Array:
     cost = penalty.each(reach)
     smooth = kink_slopes(penalty, reach) * reach < eps * cost
     return jnp.any(smooth & (cost < eps**0.5 * model.magnitude**2))
+
+
+def _ties_are_drowned(
+    model: LeastSquares,
+    point: Iterate,
+    bends: Float[Array, " M"],
+    violation: Float[Array, " M"],
+    could_enter: Callable[[Array], Array],
+    unsettled: Array,
+) -> Array:
+    """Whether rounding outweighs the curvature that decides among columns tied at a kink.
+
+    If the support's pivot is not known, it counts as dependent while the gap is `unsettled`.
+    """
+    eps, extent = epsilon(bends), jnp.abs(point.coef) @ jnp.sqrt(model.squares)
+    blur = eps * jnp.minimum(jnp.linalg.norm(point.residual), model.magnitude)
+    stiffness, allowed = ratio(bends, model.squares), _TIE_ERROR * extent
+    borne = allowed * stiffness  # The violation that moves a tie by so much.
+    outside = could_enter(4 * (blur + jnp.max(violation))) & (jnp.maximum(blur, violation) > borne)
+    dependent = jnp.where(point.pivot == 0, unsettled, blur > allowed * point.pivot)
+    inside = (point.coef != 0) & (blur > borne) & dependent
+    weak = (bends > 0) & (stiffness < eps**0.5) & (extent > blur)
+    return jnp.any(weak & (outside | inside))
 
 
 def _least_bends(model: LeastSquares, penalty: Penalty) -> Float[Array, " M"]:
