@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
@@ -33,6 +34,15 @@ class Candidate(NamedTuple):
         """Evaluate the program."""
         return cls(program.at(x), multipliers, program.hessian(x, _with_objective(multipliers)))
 
+    @property
+    def weights(self) -> Float[Array, " 1+m"]:
+        """Of the objective and of each constraint in the Lagrangian."""
+        return _with_objective(self.multipliers)
+
+    def slope_along(self, program: Program, way: Float[Array, " n"], distance: Array) -> Any:
+        """The Lagrangian's slope along `way`, at x + distance * way."""
+        return self.weights @ jax.jvp(program.values, (self.point.x + distance * way,), (way,))[1]
+
     def residual(self, program: Program, units: Units, floor: Any) -> Array:
         """The worst KKT equation, each as a share of the terms that it sums.
 
@@ -40,7 +50,7 @@ class Candidate(NamedTuple):
         `floor` of its unit.
         """
         point, binding = self.point, program.binding(self.multipliers)
-        extent, weights = jnp.abs(point.x) + floor * units.x, _with_objective(self.multipliers)
+        extent, weights = jnp.abs(point.x) + floor * units.x, self.weights
         sizes = jnp.abs(weights).at[1:].add(jnp.where(binding, floor * units.multipliers, 0))
         terms = sizes @ jnp.abs(point.slopes) + jnp.abs(self.hessian) @ extent
         stationarity = ratio(jnp.abs(weights @ point.slopes), terms)
@@ -60,7 +70,7 @@ class Candidate(NamedTuple):
         """
         lengths, eps, n = units.x, epsilon(units.x), len(units.x)
         bends = lengths * (jnp.abs(self.hessian) @ lengths)
-        pulls = lengths * (jnp.abs(_with_objective(self.multipliers)) @ jnp.abs(self.point.slopes))
+        pulls = lengths * (jnp.abs(self.weights) @ jnp.abs(self.point.slopes))
         rows = bends + jnp.max(pulls) + eps**0.5 * jnp.minimum(jnp.max(bends), units.objective)
         scale = lengths / jnp.sqrt(jnp.where(rows > 0, rows, 1))
         hessian = self.hessian * scale[None] * scale[:, None]
@@ -115,7 +125,7 @@ def polish(
         residual, point = now.residual(program, units, floor), now.point
         better = (residual < least) | (count == 0)
         held = program.binding(multipliers) | (misses(point, jnp.abs(x)) > 4 * eps)
-        r = jnp.append(_with_objective(multipliers) @ point.slopes, point.values[1:])
+        r = jnp.append(now.weights @ point.slopes, point.values[1:])
         move, _ = now.reduced(held, units).inverse(-r)
         return (
             x + move[:n],

@@ -5,6 +5,7 @@ slope grows as a power of the distance, and each sixteenfold gain takes longer t
 Along a tail, such as that of exp(-x) or 1/x, it takes no longer.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -30,13 +31,12 @@ _RELAXATIONS = 8
 
 def is_on_tail(program: Program, found: Candidate, x0: Float[Array, " n"], units: Units) -> Array:
     """Whether the objective falls towards `found` in a way that never reaches a minimum."""
-    x, weights = found.point.x, jnp.append(1, found.multipliers)
+    x, weights = found.point.x, found.weights
     eps, back = epsilon(x), _level_part(program, found, x0 - x, units)
     underflow = float(jnp.finfo(x.dtype).tiny) ** 0.7
 
     def is_tail(way: Array) -> Any:
-        def slope(distance: Array) -> Any:
-            return weights @ jax.jvp(program.values, (x + distance * way,), (way,))[1]
+        slope = functools.partial(found.slope_along, program, way)
 
         def climb(state: Any, _: Any) -> Any:
             distance, steepness = _first_steeper(slope, *state)

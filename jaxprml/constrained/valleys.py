@@ -4,6 +4,7 @@ The KKT residual forgives errors of the size of eps |H| |x|. Along a direction w
 curvature, that leaves x open.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxprml.arrays import epsilon, map_in_turn
+from jaxprml.constrained.kkt import Candidate
 from jaxprml.constrained.outcome import Outcome
 from jaxprml.constrained.program import Program
 
@@ -30,19 +32,16 @@ def is_unresolved(program: Program, end: Outcome) -> Array:
     fading = least < _GAP * jnp.max(jnp.where(flat, curvatures, 0))
     extent = jnp.abs(end.candidate.point.x) + end.units.x
     ways = reduced.axes.T * reduced.scale[None] * jnp.max(extent / reduced.scale)
-    falling = jax.vmap(lambda way: _is_falling(program, end, way, extent))(ways)
+    falling = jax.vmap(lambda way: _is_falling(program, end.candidate, way, extent))(ways)
     return fading | jnp.any(free & falling)
 
 
-def _is_falling(program: Program, end: Outcome, way: Float[Array, " n"], extent: Array) -> Any:
+def _is_falling(program: Program, found: Candidate, way: Float[Array, " n"], extent: Array) -> Any:
     """Whether the Lagrangian's slope along `way` is steady, where rounding would scatter it."""
-    (x, values, slopes), multipliers, hessian = end.candidate
-    weights, eps = jnp.append(1, multipliers), epsilon(x)
+    (x, values, slopes), _, hessian = found
+    weights, eps = found.weights, epsilon(x)
     way *= -jnp.sign(weights @ slopes @ way)
-
-    def slope(distance: Array) -> Any:
-        return weights @ jax.jvp(program.values, (x + distance * way,), (way,))[1]
-
+    slope = functools.partial(found.slope_along, program, way)
     ahead = map_in_turn(slope, jnp.linspace(_NEAREST, _FARTHEST, _LOOKS, dtype=x.dtype))
     # Rounding the data tilts a flat valley too, but by no more than this.
     tilt = 8 * jnp.abs(weights) @ jnp.abs(slopes) @ jnp.abs(way) + 128 * jnp.abs(values[0])

@@ -11,6 +11,7 @@ from jaxprml.arrays import epsilon, take
 
 # A block of rows walks this many steps each way at a time. The distances stay in the cache.
 _ROWS, _STEPS = 256, 32
+# Standardised values within this many roundings of each other count as repeats.
 _BLUR = 16
 
 
